@@ -1,0 +1,71 @@
+"""An agent's link to its training env."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from kerashyper.envs.drivers import Driver, fingerprint, make_driver
+from kerashyper.envs.source import Env, EnvSource, Task
+
+
+class Connection:
+    """Opens the training env when it is first needed, and keeps its episode going between calls to `fit`."""
+
+    def __init__(self, source: EnvSource | None, generator_state: dict[str, Any] | None = None) -> None:
+        self.source: Any = source  # None after loading an agent whose env could not be saved.
+        self._env: Env | None = None
+        self._driver: Driver | None = None
+        self._generator_state = generator_state
+        self._left_as: int | None = None
+
+    @property
+    def env(self) -> Env:
+        if self._env is None:
+            self._env = self.source.open()
+        return self._env
+
+    def resume(self, seed: int, n_steps: int) -> tuple[Driver, bool]:
+        """Return the driver, and whether the episodes under way go on."""
+        if self._driver is None:
+            env_seed = int(np.random.default_rng([seed, n_steps]).integers(2**30))
+            self._driver = make_driver(self.env, env_seed, self._generator_state)
+            return self._driver, False
+        untouched = not self.source.is_instance or self._left_as == fingerprint(self.env)
+        if not untouched:
+            self._driver.abandon()
+        return self._driver, untouched
+
+    def pause(self) -> None:
+        if self.source.is_instance:
+            self._left_as = fingerprint(self.env)
+
+    def is_training_env(self, env: Any) -> bool:
+        own = self.source.given if self.source and self.source.is_instance else self._env
+        return own is not None and isinstance(env, Env) and env.unwrapped is own.unwrapped
+
+    def saved_generator_state(self) -> dict[str, Any] | None:
+        """The state of the env's `np_random` in the file that the agent came from, until it has been used."""
+        return self._generator_state if self._driver is None else None
+
+    def describe(self) -> dict[str, Any]:
+        env_id, kwargs = (self.source and self.source.registered_id(self._env)) or (None, None)
+        state = self._generator_state if self._driver is None else self._driver.generator_state()
+        return {"id": env_id, "kwargs": kwargs, "generator": state}
+
+
+def check_same_task(env: Env, task: Task) -> None:
+    found = Task.of(env)
+    for name in ("observation_space", "action_space"):
+        ours, theirs = getattr(task, name), getattr(found, name)
+        if _outline(ours) != _outline(theirs):
+            raise ValueError(f"This env's {name} is {theirs}, but the agent was trained on {ours}.")
+
+
+def _outline(space: Any) -> Any:
+    """A space without a Box's limits and precision, which the agent does not depend on."""
+    if isinstance(space, spaces.Dict):
+        return {key: _outline(child) for key, child in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return [_outline(child) for child in space]
+    return (space.shape, space.dtype == np.uint8 and len(space.shape) > 1) if isinstance(space, spaces.Box) else space

@@ -1,0 +1,34 @@
+"""What an agent's file says. `archive` is the container."""
+
+from importlib.metadata import version
+from typing import IO, Any
+
+import numpy as np
+
+from kerashyper import backend
+from kerashyper.agents.base import Estimator
+from kerashyper.agents.connection import Connection
+from kerashyper.agents.fitted import Fitted
+from kerashyper.archive import Reader, write_archive
+from kerashyper.envs.source import EnvSource
+
+
+def write_agent(file: IO[bytes], agent: Estimator, state: Fitted, with_replay: bool) -> None:
+    in_use = vars(agent)["_params_in_use"]
+    params = {name: value.item() if isinstance(value, np.generic) else value for name, value in in_use.items()}
+    if not isinstance(params["random_state"], int | None):
+        params["random_state"] = state.seed
+    kind = next(cls for cls in type(agent).__mro__ if cls.__module__.startswith("kerashyper."))
+    content = {
+        "written_by": {"kerashyper": version("kerashyper"), backend.NAME: backend.VERSION},
+        "class": kind.__name__,
+        "params": {name: value for name, value in params.items() if name not in ("env", "env_kwargs", "torso")},
+        "env": (agent._connection or Connection(None)).describe(),
+        "fitted": state.describe(with_replay),
+    }
+    write_archive(file, content, state.arrays(with_replay))
+
+
+def restore_agent(agent: Estimator, reader: Reader, source: EnvSource | None, torso: Any) -> None:
+    state = Fitted.restore(reader, type(agent)._make_network, torso)
+    agent._adopt(state, Connection(source, reader.manifest["env"]["generator"]))

@@ -1,0 +1,124 @@
+"""The `.kh` container: an uncompressed zip of a JSON manifest and `.npy` arrays. See docs/file-format.md."""
+
+import hashlib
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import psutil
+from numpy.lib import format as npy
+
+FORMAT, VERSION = "kerashyper", 1
+MANIFEST, DIGEST = "manifest.json", "manifest.sha256"
+CHUNK_BYTES = 1 << 22
+FilePath = str | os.PathLike[str]
+
+
+def write_archive(file: IO[bytes], content: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(array))
+                for chunk in _chunks(array):
+                    member.write(chunk)
+        checksums = {member.filename: member.CRC for member in archive.infolist()}
+        manifest = json.dumps({"format": FORMAT, "version": VERSION, "checksums": checksums, **content}).encode()
+        archive.writestr(zipfile.ZipInfo(MANIFEST), manifest)
+        archive.writestr(zipfile.ZipInfo(DIGEST), hashlib.sha256(manifest).hexdigest())
+
+
+def _chunks(array: np.ndarray) -> Iterator[memoryview]:
+    """Views of a contiguous array's bytes, so that neither saving nor loading copies the replay."""
+    data = array.reshape(-1).view(np.uint8)
+    for start in range(0, len(data), CHUNK_BYTES):
+        yield data[start : start + CHUNK_BYTES].data
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[IO[bytes]]:
+    """Write a file that takes `path`'s place only once it is whole and on the disk."""
+    path = Path(path).expanduser().resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(path)
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _remove_abandoned(path: Path) -> None:
+    """Remove what killed processes left half-written."""
+    for partial in path.parent.glob("*.partial"):
+        name, _, process = partial.stem.rpartition(".")
+        if name == path.name and process.isdecimal() and not psutil.pid_exists(int(process)):
+            partial.unlink(missing_ok=True)
+
+
+class Reader:
+    """Reads an archive. It never allocates by a size that the file states: the caller brings the arrays."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        if MANIFEST not in archive.namelist():
+            raise ValueError("it is a zip file, but not a kerashyper agent")
+        for member in archive.infolist():
+            if member.compress_type != zipfile.ZIP_STORED or member.file_size != member.compress_size:
+                raise ValueError(
+                    f"{member.filename} is compressed (it unpacks to {member.file_size:,} bytes), and kerashyper "
+                    "neither writes nor unpacks compressed members"
+                )
+        text = archive.read(MANIFEST)
+        self.manifest = json.loads(text)
+        if not isinstance(self.manifest, dict) or self.manifest.get("format") != FORMAT:
+            raise ValueError("it is not a kerashyper agent")
+        if self.manifest["version"] > VERSION:
+            raise ValueError(
+                f"it has format version {self.manifest['version']}, which is newer than version {VERSION} that "
+                "this release reads. Upgrade kerashyper"
+            )
+        checksums = {member.filename: member.CRC for member in archive.infolist() if member.filename.endswith(".npy")}
+        digest = hashlib.sha256(text).hexdigest().encode()
+        if archive.read(DIGEST) != digest or checksums != self.manifest["checksums"]:
+            raise ValueError("it has been altered: a checksum does not match")
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(member.file_size for member in self._archive.infolist())
+
+    def read_into(self, arrays: dict[str, np.ndarray]) -> None:
+        for name, array in arrays.items():
+            with self._archive.open(f"{name}.npy") as member:
+                npy.read_magic(member)
+                shape, fortran_order, dtype = npy.read_array_header_1_0(member)
+                if (shape, fortran_order, dtype) != (array.shape, False, array.dtype):
+                    raise ValueError(f"{name} is {dtype} {shape}, where {array.dtype} {array.shape} is needed")
+                for chunk in _chunks(array):
+                    chunk[:] = member.read(len(chunk))
+                # zipfile checks a member's CRC when it reaches the end.
+                if member.read(1):
+                    raise ValueError(f"{name} is longer than its shape")
+
+
+@contextmanager
+def reading(file: IO[bytes], name: str) -> Iterator[Reader]:
+    """Open an archive, and turn whatever is wrong with its content into one kind of error."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            yield Reader(archive)
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError) as error:
+        raise ValueError(f"Cannot load {name}: it is cut short, damaged, or not a kerashyper agent ({error}).") from error
+    except (KeyError, TypeError, IndexError, AttributeError, RuntimeError, OverflowError, MemoryError) as error:
+        raise ValueError(f"Cannot load {name}: its content is damaged ({type(error).__name__}: {error}).") from error
+    except ValueError as error:
+        raise ValueError(f"Cannot load {name}: {str(error).rstrip('.')}.") from error

@@ -1,0 +1,33 @@
+"""The seam between the maths and JAX, TensorFlow or torch. Each backend's module provides:
+
+- `jit(fn, donate=False, convolutional=False)`: compile a pure function of nested lists and tuples of arrays.
+  With `donate`, the result may reuse the memory of the first argument, which must not be read again.
+- `value_and_grad(fn, tensors)`: the scalar `fn(tensors)` and its gradient for each tensor.
+- `fold(step, state, batches)`: `state = step(state, batch)` for each batch along the first axis.
+- `to_numpy(tensor)` and `device_of(tensor)`.
+- `prefers_matrix_convolutions()`: whether convolutions train faster when written as matrix products.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from kerashyper.backend.choice import BACKENDS, choose_backend
+
+choose_backend()
+
+import keras  # noqa: E402
+
+Tensor = Any
+
+NAME: str = keras.backend.backend()
+if NAME not in BACKENDS:
+    raise ImportError(f"kerashyper trains on {', '.join(BACKENDS)}, but the Keras backend is {NAME!r}.")
+
+_module = import_module(f"kerashyper.backend.on_{NAME}")
+jit = _module.jit
+value_and_grad = _module.value_and_grad
+fold = _module.fold
+to_numpy = _module.to_numpy
+device_of = _module.device_of
+prefers_matrix_convolutions = _module.prefers_matrix_convolutions
+VERSION: str = _module.VERSION

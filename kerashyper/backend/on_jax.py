@@ -1,0 +1,31 @@
+"""The backend seam on JAX."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+VERSION = jax.__version__
+
+to_numpy = np.asarray
+
+
+def jit(fn: Callable, donate: bool = False, convolutional: bool = False) -> Callable:
+    return jax.jit(fn, donate_argnums=(0,) if donate else ())
+
+
+def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list]:
+    return jax.value_and_grad(fn)(tensors)
+
+
+def fold(step: Callable, state: Any, batches: Any) -> Any:
+    return jax.lax.scan(lambda state, batch: (step(state, batch), None), state, batches)[0]
+
+
+def device_of(tensor: Any) -> str:
+    return tensor.device.platform
+
+
+def prefers_matrix_convolutions() -> bool:
+    return jax.default_backend() == "cpu"

@@ -1,0 +1,43 @@
+"""The backend seam on TensorFlow."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from kerashyper.backend.unrolled import fold, traced
+
+__all__ = ["fold"]
+
+VERSION = tf.__version__
+
+
+def jit(fn: Callable, donate: bool = False, convolutional: bool = False) -> Callable:
+    # On a CPU, XLA's convolutions are slower than TensorFlow's own.
+    use_xla = not convolutional or bool(tf.config.list_logical_devices("GPU"))
+
+    def trace(flat_fn: Callable, tensors: list) -> Callable:
+        return tf.function(flat_fn, jit_compile=use_xla, autograph=False).get_concrete_function(*tensors)
+
+    return traced(fn, trace, lambda leaf: tf.constant(leaf) if isinstance(leaf, np.ndarray) else leaf)
+
+
+def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list]:
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(tensors)
+        value = fn(tensors)
+    gradients = tape.gradient(value, tensors, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+    return value, [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+
+def to_numpy(tensor: Any) -> np.ndarray:
+    return np.asarray(tensor.numpy())
+
+
+def device_of(tensor: Any) -> str:
+    return tf.DeviceSpec.from_string(tensor.device).device_type.lower()
+
+
+def prefers_matrix_convolutions() -> bool:
+    return False

@@ -1,0 +1,55 @@
+"""The backend seam on torch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from kerashyper.backend.unrolled import fold, traced
+
+__all__ = ["fold"]
+
+VERSION = str(torch.__version__)
+
+
+def jit(fn: Callable, donate: bool = False, convolutional: bool = False) -> Callable:
+    device = keras.ops.zeros(()).device
+
+    def convert(leaf: Any) -> Any:
+        return torch.as_tensor(leaf, device=device) if isinstance(leaf, np.ndarray) else leaf
+
+    return traced(fn, _trace, convert)
+
+
+def _trace(flat_fn: Callable, tensors: list) -> Callable:
+    """Record the forward and backward kernels, and replay them without Keras or autograd in between.
+
+    That removes most of an eager step's cost, and unlike `torch.compile` needs no compiler or long warm-up.
+    """
+    # Aliases of one tensor would be recorded as one input.
+    graph = make_fx(flat_fn)(*(tensor.detach() for tensor in tensors))
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    return torch.no_grad()(graph.forward)
+
+
+def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list]:
+    tensors = [tensor.detach().requires_grad_() for tensor in tensors]
+    with torch.enable_grad():
+        value = fn(tensors)
+    return value.detach(), list(torch.autograd.grad(value, tensors, materialize_grads=True))
+
+
+def to_numpy(tensor: Any) -> np.ndarray:
+    return tensor.numpy(force=True)
+
+
+def device_of(tensor: Any) -> str:
+    return "gpu" if tensor.device.type == "cuda" else tensor.device.type
+
+
+def prefers_matrix_convolutions() -> bool:
+    return False

@@ -1,0 +1,56 @@
+"""Checks of users' arguments. Each returns the value as a plain Python type, or says what is wrong."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import psutil
+
+
+def whole(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
+    # People write steps=2e6.
+    is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if isinstance(value, bool) or not is_whole or not low <= value <= high:
+        raise ValueError(f"`{name}` must be a whole number {_range(low, high)}. Received: {name}={value!r}")
+    return int(value)
+
+
+def number(name: str, value: Any, low: float = 0, high: float = math.inf) -> float:
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not is_number or not low <= value <= high:
+        raise ValueError(f"`{name}` must be a number {_range(low, high)}. Received: {name}={value!r}")
+    return float(value)
+
+
+def positive(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"`{name}` must be a number above 0. Received: {name}={value!r}")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"`{name}` must be True or False. Received: {name}={value!r}")
+    return bool(value)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        listed = ", ".join(map(repr, options))
+        raise ValueError(f"`{name}` must be one of {listed}. Received: {name}={value!r}")
+    return str(value)
+
+
+def fits_in_memory(what: str, n_bytes: int, advice: str) -> None:
+    available = psutil.virtual_memory().total
+    if n_bytes > available:
+        raise ValueError(
+            f"{what} needs {n_bytes / 1e9:,.1f} GB of memory, and this machine has "
+            f"{available / 1e9:,.1f} GB. {advice}"
+        )
+
+
+def _range(low: float, high: float) -> str:
+    return f"of at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"

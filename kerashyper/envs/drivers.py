@@ -1,0 +1,214 @@
+"""One way to step a single env or a vector env, whatever its autoreset mode.
+
+Each env is a *lane*. `starts` reports the lanes whose episode has just begun, and `step` those that moved.
+"""
+
+import math
+import pickle
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import iterate
+
+from kerashyper.envs.atari import layers_of
+
+
+class Outcome(NamedTuple):
+    lane: Any
+    observation: Any
+    mask: Any = None
+    lives: int | None = None
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+
+
+def checked_outcome(
+    lane: Any, observation: Any, info: Any, reward: Any = 0.0, terminated: Any = False, truncated: Any = False
+) -> Outcome:
+    if type(reward) is not float:
+        reward = float(_scalar("reward", reward))
+    if not math.isfinite(reward):
+        raise ValueError(f"The reward is {'NaN' if math.isnan(reward) else reward}; it must be a finite number.")
+    if type(terminated) is not bool or type(truncated) is not bool:
+        terminated, truncated = _boolean("terminated", terminated), _boolean("truncated", truncated)
+    info = info if isinstance(info, dict) else {}
+    return Outcome(lane, observation, info.get("action_mask"), info.get("lives"), reward, terminated, truncated)
+
+
+def _scalar(name: str, value: Any) -> Any:
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise ValueError(f"`{name}` must be a single number. Received: {value!r:.200}")
+    return array.item()
+
+
+def _boolean(name: str, value: Any) -> bool:
+    if _scalar(name, value) not in (0, 1):
+        raise ValueError(f"`{name}` must be True or False. Received: {value!r:.200}")
+    return bool(value)
+
+
+def _call(method: Any, fields: tuple[str, ...], *args: Any, **kwargs: Any) -> Any:
+    try:
+        result = method(*args, **kwargs)
+    except Exception as error:
+        raise RuntimeError(f"The env's {method.__name__}() raised {type(error).__name__}: {error}") from error
+    if not isinstance(result, tuple | list) or len(result) != len(fields) or not isinstance(result[-1], dict | None):
+        raise ValueError(
+            f"The env's {method.__name__}() must return ({', '.join(fields)}), as Gymnasium does and the old "
+            f"gym did not. Received: {result!r:.200}"
+        )
+    return result
+
+
+_RESET = ("observation", "info")
+_STEP = ("observation", "reward", "terminated", "truncated", "info")
+
+
+class SingleDriver:
+    """Resets only when the next episode is asked for, so that between episodes `np_random` is all the state."""
+
+    n_lanes = 1
+
+    def __init__(self, env: gymnasium.Env, seed: int, generator_state: dict[str, Any] | None = None) -> None:
+        self.env = env
+        self._seed: int | None = seed
+        self._generator_state = generator_state
+        self._ended = True
+        self._masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+
+    def starts(self) -> list[Outcome]:
+        if not self._ended:
+            return []
+        if self._seed is None:
+            observation, info = _call(self.env.reset, _RESET)
+        else:
+            observation, info = _call(self.env.reset, _RESET, seed=self._seed)
+            self._seed = None
+            if self._generator_state and self._generator_state["bit_generator"] == self._kind_of_generator():
+                self.env.unwrapped.np_random.bit_generator.state = self._generator_state
+                observation, info = _call(self.env.reset, _RESET)
+        self._ended = False
+        return [checked_outcome(0, observation, self._with_mask(info))]
+
+    def step(self, actions: list[Any]) -> list[Outcome]:
+        observation, reward, terminated, truncated, info = _call(self.env.step, _STEP, actions[0])
+        outcome = checked_outcome(0, observation, info, reward, terminated, truncated)
+        self._ended = outcome.terminated or outcome.truncated
+        if self._masks and not outcome.terminated:
+            outcome = outcome._replace(mask=self._with_mask(info)["action_mask"])
+        return [outcome]
+
+    def abandon(self) -> None:
+        self._ended = True
+
+    def generator_state(self) -> dict[str, Any] | None:
+        if self._seed is not None:
+            return self._generator_state
+        return dict(self.env.unwrapped.np_random.bit_generator.state) if self._kind_of_generator() == "PCG64" else None
+
+    def _kind_of_generator(self) -> str:
+        return type(getattr(self.env.unwrapped.np_random, "bit_generator", None)).__name__
+
+    def _with_mask(self, info: Any) -> Any:
+        return {"action_mask": self._masks(), **(info or {})} if self._masks else info
+
+
+class VectorDriver:
+    def __init__(self, env: VectorEnv, seed: int) -> None:
+        self.env, self.n_lanes = env, env.num_envs
+        # The attribute comes first, because ALE's vector env overwrites the metadata of every other one.
+        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        if type(env.unwrapped).__module__.startswith("gymnasium.envs."):
+            mode = None
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._seed: int | None = seed
+        self._started: list[Outcome] = []
+        self._ended = np.zeros(self.n_lanes, bool)
+        self._abandoned = True
+        self._has_masks = any(e.has_wrapper_attr("action_masks") for e in getattr(env.unwrapped, "envs", ()))
+        if self._has_masks and self._mode is AutoresetMode.SAME_STEP:
+            raise ValueError('In same-step autoreset mode, masks must come in info["action_mask"].')
+
+    def starts(self) -> list[Outcome]:
+        if self._abandoned:
+            self._reset(np.ones(self.n_lanes, bool), seed=self._seed)
+            self._abandoned, self._seed = False, None
+        elif self._mode is AutoresetMode.DISABLED and self._ended.any():
+            self._reset(self._ended, options={"reset_mask": self._ended.copy()})
+        started, self._started = self._started, []
+        return started
+
+    def _reset(self, lanes: np.ndarray, **kwargs: Any) -> None:
+        batch, info = _call(self.env.reset, _RESET, **kwargs)
+        observations, info = self._split(batch, info)
+        self._started = [
+            checked_outcome(lane, observations[lane], _lane_info(info, lane)) for lane in np.flatnonzero(lanes).tolist()
+        ]
+        self._ended = np.zeros(self.n_lanes, bool)
+
+    def step(self, actions: list[Any]) -> list[Outcome]:
+        batch, rewards, terminated, truncated, info = _call(self.env.step, _STEP, np.array(actions))
+        observations, info = self._split(batch, info)
+        outcomes = []
+        for lane, observation in enumerate(observations):
+            lane_info = _lane_info(info, lane)
+            ended = bool(terminated[lane] or truncated[lane])
+            if self._ended[lane]:
+                # In next-step mode this step was the reset, and the action was ignored.
+                self._started.append(checked_outcome(lane, observation, lane_info))
+                self._ended[lane] = False
+                continue
+            if ended and self._mode is AutoresetMode.SAME_STEP:
+                self._started.append(checked_outcome(lane, observation, lane_info))
+                observation, lane_info = info["final_obs"][lane], _lane_info(info.get("final_info", {}), lane)
+            else:
+                self._ended[lane] = ended
+            outcomes.append(
+                checked_outcome(lane, observation, lane_info, rewards[lane], terminated[lane], truncated[lane])
+            )
+        return outcomes
+
+    def _split(self, batch: Any, info: dict[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
+        info = info or {}
+        if self._has_masks:
+            info = {"action_mask": self.env.unwrapped.call("action_masks"), **info}  # type: ignore[attr-defined]
+        return list(iterate(self.env.observation_space, batch)), info
+
+    def abandon(self) -> None:
+        self._abandoned = True
+
+    def generator_state(self) -> None:
+        return None
+
+
+def _lane_info(info: dict[str, Any], lane: int) -> dict[str, Any]:
+    present = (key for key in ("action_mask", "lives") if key in info)
+    return {key: info[key][lane] for key in present if f"_{key}" not in info or info[f"_{key}"][lane]}
+
+
+Driver = SingleDriver | VectorDriver
+
+
+def make_driver(env: Any, seed: int, generator_state: dict[str, Any] | None = None) -> Driver:
+    return VectorDriver(env, seed) if isinstance(env, VectorEnv) else SingleDriver(env, seed, generator_state)
+
+
+def fingerprint(env: Any) -> int:
+    """A hash of an env's plain attributes, which shows whether someone has stepped or reset it since."""
+    members = [env, *getattr(env.unwrapped, "envs", ())] if isinstance(env, VectorEnv) else [env]
+    values = [value for member in members for layer in layers_of(member) for value in vars(layer).values()]
+    if hasattr(env.unwrapped, "ale") and not isinstance(env, VectorEnv):
+        values.append(env.unwrapped.ale.getFrameNumber())
+    return hash(pickle.dumps([value for value in values if _is_plain(value)]))
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return len(value) < 1000 and all(map(_is_plain, value))
+    if isinstance(value, np.ndarray):
+        return value.dtype != object and value.size < 100_000
+    return isinstance(value, int | float | np.generic | np.random.Generator)

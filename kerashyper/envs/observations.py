@@ -1,0 +1,190 @@
+"""Turning the observations of any supported Gymnasium space into arrays for a network."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.vector.utils import batch_space, iterate
+
+MAX_STATES = 1_000_000
+MAX_VECTOR_WIDTH = 100_000
+Path = tuple[str | int, ...]
+
+
+class Part(NamedTuple):
+    """One array of an encoded observation.
+
+    A "state" is the number of a lone Discrete observation. A "vector" joins everything that is not an
+    image, with categories as one-hot. An "image" has three axes, in the env's own order.
+    """
+
+    kind: str
+    shape: tuple[int, ...]
+    dtype: str
+    n_states: int = 0
+    channels_first: bool = False
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """Height, width and channels."""
+        return (*self.shape[1:], self.shape[0]) if self.channels_first else self.shape
+
+
+class ObservationCodec:
+    """Checks observations against their space and encodes them as `parts`: images first, then the rest."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        leaves = list(_leaves(space, ()))
+        self._images = [(path, leaf, part) for path, leaf in leaves if (part := _image_part(leaf))]
+        self._others = [(path, leaf) for path, leaf in leaves if not _image_part(leaf)]
+        self.parts = [part for _, _, part in self._images]
+        self._is_state = len(leaves) == 1 and isinstance(leaves[0][1], spaces.Discrete)
+        if self._is_state:
+            n_states = int(leaves[0][1].n)
+            _refuse_beyond(MAX_STATES, n_states, "states", space)
+            self.parts.append(Part("state", (), "int32", n_states))
+        elif self._others:
+            width = sum(spaces.flatdim(leaf) for _, leaf in self._others)
+            _refuse_beyond(MAX_VECTOR_WIDTH, width, "numbers, counting categories as one-hot", space)
+            self.parts.append(Part("vector", (width,), "float32"))
+        if not self.parts or 0 in self.parts[-1].shape:
+            raise ValueError(f"The observation space {space} is empty.")
+
+    def encode(self, observation: Any) -> list[np.ndarray]:
+        if self._is_state:
+            path, leaf = self._others[0]
+            value = _pick(observation, path)
+            if not (type(value) is int and 0 <= (state := value - int(leaf.start)) < self.parts[0].n_states):
+                state = _categories(value, leaf, path).item()
+            return [np.array(state, np.int32)]
+        encoded = [_image(_pick(observation, path), leaf, part, path) for path, leaf, part in self._images]
+        if self._others:
+            pieces = [_vector(_pick(observation, path), leaf, path) for path, leaf in self._others]
+            encoded.append(pieces[0] if len(pieces) == 1 else np.concatenate(pieces))
+        return encoded
+
+    def split(self, batch: Any) -> list[Any]:
+        """Return the observations in a list or array of them, or in a batch as a vector env gives it."""
+        if isinstance(batch, {spaces.Dict: dict, spaces.Tuple: tuple}.get(type(self.space), ())):
+            return list(iterate(batch_space(self.space), batch))
+        rows = batch if isinstance(batch, list | tuple) else np.asarray(batch)
+        shape = self.space.shape
+        if isinstance(rows, np.ndarray) and shape is not None and rows.shape == shape:
+            raise ValueError(f"This is one observation of shape {shape}, not a batch of them. Use `act`.")
+        return list(rows)
+
+
+def _leaves(space: Space, path: Path) -> Iterator[tuple[Path, Any]]:
+    if isinstance(space, spaces.Dict):
+        for key, child in space.items():
+            yield from _leaves(child, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for position, child in enumerate(space):
+            yield from _leaves(child, (*path, position))
+    elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        yield path, space
+    else:
+        raise ValueError(
+            f"{_name(path)} has a {type(space).__name__} space, which is not supported. Observations may be "
+            "Box, Discrete, MultiDiscrete or MultiBinary, in any nesting of Dict and Tuple."
+        )
+
+
+def _image_part(space: Any) -> Part | None:
+    if not isinstance(space, spaces.Box):
+        return None
+    shape = space.shape
+    is_bytes = space.dtype.kind in "biu" and space.low.min(initial=0) >= 0 and space.high.max(initial=0) <= 255
+    dtype = "uint8" if is_bytes else "float32"
+    # A small matrix, or one of floats, is more often a table of features than a picture.
+    if len(shape) == 2 and min(shape) >= (16 if is_bytes and space.high.max() > 1 else 64):
+        return Part("image", (1, *shape), dtype, channels_first=True)
+    if len(shape) == 4 and min(shape[1:3]) >= 5 and shape[3] <= 4:
+        return Part("image", (shape[0] * shape[3], *shape[1:3]), dtype, channels_first=True)
+    if len(shape) == 3:
+        is_square_last = shape[1] == shape[2] != shape[0]
+        channels_first = is_square_last or (shape[0] != shape[1] and shape[0] < shape[2])
+        part = Part("image", shape, dtype, channels_first=channels_first)
+        return part if min(part.image_shape[:2]) >= 5 else None
+    return None
+
+
+def _pick(observation: Any, path: Path) -> Any:
+    for depth, key in enumerate(path):
+        try:
+            observation = observation[key]
+        except (KeyError, IndexError, TypeError):
+            raise ValueError(
+                f"{_name(path[:depth])} has no entry {key!r}, which its space declares."
+            ) from None
+    return observation
+
+
+def _array(value: Any, space: Any, path: Path) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf":
+        hint = " reset() returns (observation, info): pass the first." if isinstance(value, tuple) else ""
+        raise ValueError(f"{_name(path)} must be numbers of shape {space.shape}. Received: {value!r:.200}.{hint}")
+    if array.shape != space.shape and {array.shape, space.shape} != {(), (1,)}:
+        raise ValueError(
+            f"{_name(path)} has shape {array.shape}, but the agent expects shape {space.shape}. "
+            "`agent.make_env()` gives an env that is preprocessed as in training."
+        )
+    return array
+
+
+def _finite(array: np.ndarray, path: Path) -> np.ndarray:
+    array = array.astype(np.float32, copy=False)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{_name(path)} holds NaN or an infinite value.")
+    return array
+
+
+def _categories(value: Any, space: Any, path: Path) -> np.ndarray:
+    array = _array(value, space, path).reshape(space.shape) - space.start
+    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    if not ((array >= 0) & (array < counts) & (array % 1 == 0)).all():
+        raise ValueError(f"{_name(path)} is {value}, which is outside its space {space}.")
+    return array.astype(np.int64)
+
+
+def _vector(value: Any, space: Any, path: Path) -> np.ndarray:
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return _finite(_array(value, space, path), path).ravel()
+    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
+    one_hot = np.zeros(counts.sum(), np.float32)
+    one_hot[counts.cumsum() - counts + _categories(value, space, path).ravel()] = 1
+    return one_hot
+
+
+def _image(value: Any, space: Any, part: Part, path: Path) -> np.ndarray:
+    array = _array(value, space, path)
+    if part.dtype == "float32":
+        array = _finite(array, path)
+    elif array.dtype != np.uint8:
+        if not ((array >= 0) & (array <= 255) & (array == np.floor(array))).all():
+            raise ValueError(
+                f"{_name(path)} must hold whole numbers from 0 to 255, as its space declares. "
+                f"Received {array.dtype} values from {array.min()} to {array.max()}."
+            )
+        array = array.astype(np.uint8)
+    return (np.moveaxis(array, 3, 1) if array.ndim == 4 else array).reshape(part.shape)
+
+
+def _refuse_beyond(limit: int, size: int, unit: str, space: Space) -> None:
+    if size > limit:
+        raise ValueError(f"The observation space {space!s:.200} has {size:,} {unit}. The limit is {limit:,}.")
+
+
+def _name(path: Path) -> str:
+    return "The observation" + "".join(f"[{key!r}]" for key in path)
+
+
+def n_bytes(parts: list[Part]) -> int:
+    return sum(math.prod(part.shape) * np.dtype(part.dtype).itemsize for part in parts)

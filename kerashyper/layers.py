@@ -1,0 +1,146 @@
+"""The hypermodel layer."""
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from kerashyper import checks
+from kerashyper.backend import Tensor
+from kerashyper.indices import unit_vectors
+
+Shape = tuple[int | None, ...]
+
+
+def xavier(rng: np.random.Generator) -> Callable:
+    """A Xavier normal initializer that draws in NumPy, so that a seed means the same on every backend."""
+
+    def initializer(shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
+        fans = np.prod(shape[:-2]) * (shape[-2] + shape[-1])
+        return rng.standard_normal(shape, dtype=np.float32) * np.float32(np.sqrt(2 / fans))
+
+    return initializer
+
+
+@keras.saving.register_keras_serializable(package="kerashyper")
+class HypermodelDense(keras.layers.Layer):
+    """A last layer whose weights are a linear function of a random index ξ, plus a frozen prior.
+
+    For each unit, f(x, ξ) = posterior_scale · ⟨Aξ + b, x⟩ + prior_scale · ⟨A⁰ξ + b⁰, x⁰⟩ = μ + mᵀξ.
+
+    Args:
+        units: The number of outputs.
+        index_dim: M, the dimension of ξ.
+        prior_scale: Multiplies the prior. With a Gaussian index it is each weight's prior standard deviation.
+        posterior_scale: Multiplies the learnt part.
+        kernel_regularizer: Regularizes A and b.
+        seed: Seeds the weights, which are then the same on every backend.
+
+    Call arguments:
+        features: x, of shape (batch, ..., width).
+        index: ξ, of shape (batch, index_dim). With it the result is f, of shape (batch, ..., units).
+            Without it the result is the coefficients (μ, m), of shape (batch, ..., units, 1 + index_dim).
+        prior_features: x⁰, which takes no gradient. The default is `features`.
+    """
+
+    def __init__(
+        self,
+        units: int,
+        index_dim: int = 4,
+        prior_scale: float = 1.0,
+        posterior_scale: float = 1.0,
+        kernel_regularizer: Any = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.units = checks.whole("units", units)
+        self.index_dim = checks.whole("index_dim", index_dim)
+        self.prior_scale = checks.number("prior_scale", prior_scale)
+        self.posterior_scale = checks.number("posterior_scale", posterior_scale)
+        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
+        self.seed = None if seed is None else checks.whole("seed", seed, low=0)
+
+    def build(
+        self, features_shape: Shape, index_shape: Shape | None = None, prior_features_shape: Shape | None = None
+    ) -> None:
+        # Python's generator is the one that `keras.utils.set_random_seed` sets for unseeded layers.
+        rng = np.random.default_rng(random.getrandbits(64) if self.seed is None else self.seed)
+        columns = self.units * (1 + self.index_dim)
+
+        def initializer(draw_spread: Callable) -> Callable:
+            def draw(shape: tuple[int, int], dtype: Any = None) -> np.ndarray:
+                rows = shape[0] * self.units
+                mean = unit_vectors(rng, (rows,))[:, None]
+                return np.concatenate([mean, draw_spread((rows, self.index_dim))], axis=1).reshape(shape)
+
+            return draw
+
+        self.kernel = self.add_weight(
+            name="kernel",
+            shape=(features_shape[-1], columns),
+            initializer=initializer(xavier(rng)),
+            regularizer=self.kernel_regularizer,
+        )
+        self.prior_kernel = self.add_weight(
+            name="prior_kernel",
+            shape=((prior_features_shape or features_shape)[-1], columns),
+            initializer=initializer(lambda shape: unit_vectors(rng, shape)),
+            trainable=False,
+        )
+
+    def learnt(self, features: Tensor) -> Tensor:
+        """The learnt part of the coefficients."""
+        return self._coefficients(features, self.kernel, self.posterior_scale)
+
+    def prior(self, features: Tensor) -> Tensor:
+        """The prior's part of the coefficients."""
+        return self._coefficients(features, self.prior_kernel, self.prior_scale)
+
+    def _coefficients(self, features: Tensor, kernel: keras.Variable, scale: float) -> Tensor:
+        if features.shape[-1] != kernel.shape[0]:
+            raise ValueError(
+                f"This layer was built for features of width {kernel.shape[0]}. "
+                f"Received shape {tuple(features.shape)}"
+            )
+        flat = ops.matmul(ops.cast(features, self.compute_dtype), kernel)
+        if scale != 1:
+            flat = flat * scale
+        return ops.reshape(flat, (*ops.shape(features)[:-1], self.units, 1 + self.index_dim))
+
+    def call(self, features: Tensor, index: Tensor = None, prior_features: Tensor = None) -> Tensor:
+        frozen = features if prior_features is None else ops.stop_gradient(prior_features)
+        coefficients = self.learnt(features) + self.prior(frozen)
+        if index is None:
+            return coefficients
+        self._check_index(index.shape)
+        index = ops.cast(index, self.compute_dtype)
+        while len(index.shape) < len(coefficients.shape):
+            index = ops.expand_dims(index, -2)
+        return coefficients[..., 0] + ops.sum(coefficients[..., 1:] * index, axis=-1)
+
+    def _check_index(self, shape: Shape) -> None:
+        if len(shape) == 0 or shape[-1] != self.index_dim:
+            raise ValueError(f"`index` must have shape (batch, {self.index_dim}). Received shape {tuple(shape)}")
+
+    def compute_output_shape(
+        self, features_shape: Shape, index_shape: Shape | None = None, prior_features_shape: Shape | None = None
+    ) -> Shape:
+        if index_shape is None:
+            return (*features_shape[:-1], self.units, 1 + self.index_dim)
+        self._check_index(index_shape)
+        return (*features_shape[:-1], self.units)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "units": self.units,
+            "index_dim": self.index_dim,
+            "prior_scale": self.prior_scale,
+            "posterior_scale": self.posterior_scale,
+            "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
+            "seed": self.seed,
+        }

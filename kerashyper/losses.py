@@ -1,0 +1,109 @@
+"""Losses and targets, as pure functions of values. `indices` explains coefficients."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from kerashyper import checks
+from kerashyper.backend import Tensor
+from kerashyper.indices import INDEX_NAMES, IndexDistribution, unit_vectors
+
+
+def exact_loss(errors: Tensor, distribution: IndexDistribution) -> Tensor:
+    """E (errors · (1, ξ))², in closed form: (..., 1 + M) -> (...).
+
+    `errors` is the prediction's coefficients less the target's, (μ - y, m - σz).
+    """
+    moment = distribution.second_moment
+    weighted = ops.matmul(errors, moment) if distribution.name == "one_hot" else errors * _row(moment.diagonal())
+    return ops.sum(weighted * errors, axis=-1)
+
+
+def _row(values: np.ndarray) -> Tensor:
+    return ops.convert_to_tensor(values.copy())
+
+
+def sampled_loss(errors: Tensor, indices: Tensor) -> Tensor:
+    """The paper's estimate of `exact_loss`: (batch, 1 + M), (batch, samples, 1 + M) -> (batch,)."""
+    return ops.mean(ops.square(ops.sum(errors[:, None] * indices, axis=-1)), axis=-1)
+
+
+def best_value(coefficients: Tensor, indices: Tensor, allowed: Tensor, selector: Tensor = None) -> Tensor:
+    """The largest value over the allowed actions and the given indices.
+
+    Args:
+        coefficients: (batch, actions, 1 + M).
+        indices: (batch, optimism, 1 + M).
+        allowed: (batch, actions), boolean.
+        selector: For double Q-learning, other coefficients that pick the action and index to value.
+    """
+
+    def values(of: Tensor) -> Tensor:
+        sampled = ops.sum(of[:, None] * indices[:, :, None], axis=-1)
+        return ops.reshape(ops.where(allowed[:, None], sampled, -np.inf), (of.shape[0], -1))
+
+    if selector is None:
+        return ops.max(values(coefficients), axis=1)
+    best = ops.argmax(values(selector), axis=1)
+    return ops.take_along_axis(values(coefficients), best[:, None], axis=1)[:, 0]
+
+
+@keras.saving.register_keras_serializable(package="kerashyper")
+class HypermodelLoss(keras.losses.Loss):
+    """The squared error of a `HypermodelDense` layer, averaged exactly over its index.
+
+    For coefficients (μ, m) and a target y with perturbation σz, this is E (μ + mᵀξ - y - σ zᵀξ)².
+    Targets come from `perturb`. Plain targets, of shape (n,) or (n, units), mean no noise.
+
+    Args:
+        index: `"gaussian"`, `"sphere"` or `"one_hot"`.
+    """
+
+    def __init__(self, index: str = "gaussian", name: str = "hypermodel_loss", **kwargs: Any) -> None:
+        super().__init__(name=name, **kwargs)
+        self.index = checks.choice("index", index, INDEX_NAMES)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        true_shape, shape = tuple(y_true.shape), tuple(y_pred.shape)
+        if len(shape) < 3:
+            raise ValueError(
+                "HypermodelLoss needs coefficients of shape (batch, units, 1 + index_dim), which "
+                f"HypermodelDense returns when it is given no index. Received shape {shape}"
+            )
+        if len(true_shape) == len(shape) - 2:
+            y_true = y_true[..., None]
+        if len(y_true.shape) == len(shape) - 1:
+            y_true = ops.pad(y_true[..., None], [(0, 0)] * (len(shape) - 1) + [(0, shape[-1] - 1)])
+        if tuple(y_true.shape[-2:]) != shape[-2:]:
+            raise ValueError(
+                f"Targets of shape {true_shape} do not match coefficients of shape {shape}. "
+                "Check `units`, and give `perturb` the layer's `index_dim`."
+            )
+        return ops.mean(exact_loss(y_pred - y_true, IndexDistribution(self.index, shape[-1] - 1)), axis=-1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "index": self.index}
+
+
+def perturb(y: Any, index_dim: int, noise_scale: float, seed: int | None = None) -> np.ndarray:
+    """Give each target its own perturbation σz, with z uniform on the unit sphere.
+
+    Args:
+        y: Targets of shape (n,) or (n, units).
+        index_dim: The layer's `index_dim`.
+        noise_scale: σ, the standard deviation of the noise in `y`.
+        seed: Seeds the perturbations.
+
+    Returns:
+        Targets for `HypermodelLoss`, of shape (n, units, 1 + index_dim).
+    """
+    index_dim, noise_scale = checks.whole("index_dim", index_dim), checks.number("noise_scale", noise_scale)
+    y = np.asarray(y, np.float32)
+    if y.ndim == 0 or not np.isfinite(y).all():
+        raise ValueError(f"`y` must be finite targets of shape (n,) or (n, units). Received: y={y}")
+    if y.ndim == 1:
+        y = y[:, None]
+    perturbations = unit_vectors(np.random.default_rng(seed), (*y.shape, index_dim))
+    return np.concatenate([y[..., None], noise_scale * perturbations], axis=-1)

@@ -1,0 +1,126 @@
+"""The built-in torsos. All their weights are drawn in NumPy."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from kerashyper import checks
+from kerashyper.backend import Tensor
+from kerashyper.envs.observations import Part
+from kerashyper.layers import xavier
+from kerashyper.networks.convolution import Convolution
+from kerashyper.settings import NATURE_MIN_SIDE, has_large_image
+
+WIDTH = 64
+MAX_SIDE = 128
+
+
+def zeros(shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
+    # Keras's own would compile a kernel for each shape, which shows in the start-up time on JAX.
+    return np.zeros(shape, np.float32)
+
+
+class Torso(keras.layers.Layer):
+    """Maps a batch of encoded observations to features. `encode` has no weights but a lookup table's."""
+
+    table: keras.Variable | None = None
+
+    def encode(self, inputs: list[Tensor]) -> list[Tensor]:
+        return inputs
+
+    def features(self, encoded: list[Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def call(self, inputs: list[Tensor]) -> Tensor:
+        return self.features(self.encode(inputs))
+
+
+class BuiltInTorso(Torso):
+    """Two layers of 64 for vectors and states; convolutions and then one wider layer for images.
+
+    Args:
+        layer_norm: Normalize the last layer before its ReLU. That bounds the features, so values cannot
+            run away as they are bootstrapped from each other.
+    """
+
+    def __init__(self, parts: list[Part], rng: np.random.Generator, layer_norm: bool, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.parts, self.layer_norm = _Untracked(parts), layer_norm
+        self.branches, widths = [], []
+        for part in parts:
+            if part.kind == "state":
+                checks.fits_in_memory(f"A table of {part.n_states:,} states", part.n_states * WIDTH * 32, "")
+                self.table = self.add_weight((part.n_states, WIDTH), xavier(rng), name="table", autocast=False)
+                self.bias = self.add_weight((WIDTH,), zeros, name="bias")
+            layers, width = self._image_layers(part, rng) if part.kind == "image" else ([], WIDTH)
+            if part.kind == "vector":
+                layers = [self._dense(part.shape[0], WIDTH, rng)]
+            self.branches.append(layers)
+            widths.append(width)
+        has_image = parts[0].kind == "image"
+        self.width = 256 if has_large_image(parts) else 128 if has_image else WIDTH
+        self.last = self._dense(sum(widths), self.width, rng)
+        self.built = True
+
+    def _dense(self, width: int, units: int, rng: np.random.Generator) -> keras.layers.Dense:
+        layer = keras.layers.Dense(units, kernel_initializer=xavier(rng), bias_initializer=zeros, dtype=self.dtype_policy)
+        layer.build((None, width))
+        return layer
+
+    def _image_layers(self, part: Part, rng: np.random.Generator) -> tuple[list, int]:
+        height, width, channels = part.image_shape
+        options = {"data_format": "channels_last", "dtype": self.dtype_policy}
+        pool = tuple(math.ceil(side / MAX_SIDE) for side in (height, width))
+        layers = [keras.layers.AveragePooling2D(pool, **options)] if max(pool) > 1 else []
+        if min(height, width) >= NATURE_MIN_SIDE:
+            plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
+        else:
+            plan = [(16, 4, 2), (16, 3, 1)] if min(height, width) > 16 else [(16, 3, 1)]
+        options |= {"activation": "relu", "kernel_initializer": xavier(rng), "bias_initializer": zeros}
+        layers += [Convolution(filters, size, stride, **options) for filters, size, stride in plan]
+        shape = (None, height, width, channels)
+        for layer in layers:
+            layer.build(shape)
+            shape = layer.compute_output_shape(shape)
+        return layers, math.prod(shape[1:])
+
+    def encode(self, inputs: list[Tensor]) -> list[Tensor]:
+        return inputs if self.table is None else [ops.take(self.table, inputs[0], axis=0)]
+
+    def features(self, encoded: list[Tensor]) -> Tensor:
+        pieces = []
+        for part, layers, x in zip(self.parts.value, self.branches, encoded, strict=True):
+            x = ops.cast(channels_last(x, part), self.compute_dtype)
+            for layer in layers:
+                x = layer(x)
+            if part.kind == "state":
+                x = x + ops.cast(self.bias, self.compute_dtype)
+            pieces.append(_min_max(x) if part.kind == "image" else ops.relu(x))
+        x = self.last(pieces[0] if len(pieces) == 1 else ops.concatenate(pieces, axis=1))
+        return ops.relu(_standardize(ops.cast(x, "float32")) if self.layer_norm else x)
+
+
+class _Untracked:
+    """Keeps a value as it is, where Keras would rebuild a list or a named tuple to look for layers in it."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def channels_last(x: Tensor, part: Part) -> Tensor:
+    return ops.transpose(x, (0, 2, 3, 1)) if part.channels_first else x
+
+
+def _min_max(maps: Tensor) -> Tensor:
+    """Scale each sample's features to [0, 1], which also makes the scale of the pixels irrelevant."""
+    x = ops.reshape(maps, (-1, math.prod(maps.shape[1:])))
+    low, high = ops.min(x, axis=1, keepdims=True), ops.max(x, axis=1, keepdims=True)
+    return (x - low) * (1 / (high - low + 1e-6))
+
+
+def _standardize(x: Tensor) -> Tensor:
+    centred = x - ops.mean(x, axis=1, keepdims=True)
+    return centred * ops.rsqrt(ops.mean(centred * centred, axis=1, keepdims=True) + 1e-5)

@@ -1,0 +1,90 @@
+"""The user's own Keras model as a torso."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from kerashyper.backend import Tensor
+from kerashyper.envs.observations import Part
+from kerashyper.networks.torsos import Torso, _Untracked, channels_last
+
+
+class UserTorso(Torso):
+    """Feeds a model float32 inputs: states as one-hot, and images channels-last, with uint8 in [0, 1]."""
+
+    def __init__(self, make: Callable, parts: list[Part], rng: np.random.Generator, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.parts = _Untracked(parts)
+        shapes = [_input_shape(part) for part in parts]
+        with _python_random_from(rng):
+            model = make(_one_or_all(shapes))
+            if not isinstance(model, keras.layers.Layer):
+                raise TypeError(f"`torso(input_shape)` must return a Keras model. It returned {model!r:.200}.")
+            output = model(_one_or_all([keras.Input(shape) for shape in shapes]))
+        if len(getattr(output, "shape", ())) != 2:
+            raise ValueError(
+                f"The torso must return one tensor of shape (batch, features), but it returned {output}. "
+                "End it with Flatten or a pooling layer."
+            )
+        self.model, self.width = model, output.shape[1]
+        self.built = True
+
+    def features(self, encoded: list[Tensor]) -> Tensor:
+        inputs = []
+        for part, x in zip(self.parts.value, encoded, strict=True):
+            x = ops.one_hot(x, part.n_states) if part.kind == "state" else channels_last(x, part)
+            inputs.append(ops.cast(x, "float32") / 255 if part.dtype == "uint8" else ops.cast(x, "float32"))
+        return self.model(_one_or_all(inputs), training=False)
+
+    def differ_from(self, other: "UserTorso", rng: np.random.Generator) -> None:
+        """Redraw the weights that seeded initializers made equal to `other`'s. Frozen ones may stay equal."""
+        pairs = list(zip(self.trainable_weights, other.trainable_weights, strict=True))
+        if self.model is other.model or any(own is theirs for own, theirs in pairs):
+            raise ValueError("`torso(input_shape)` must build new layers at each call: the prior needs its own.")
+        for own, theirs in pairs:
+            values = own.numpy()
+            if np.array_equal(values, theirs.numpy()):
+                own.assign(rng.permutation(values.ravel()).reshape(values.shape))
+
+
+class SavedTorso:
+    """The `torso` of a loaded agent: builds the model from its Keras config, in safe mode."""
+
+    def __init__(self, config: dict[str, Any], custom_objects: dict[str, Any] | None) -> None:
+        self.config, self.custom_objects = config, custom_objects
+
+    def __call__(self, input_shape: Any) -> keras.layers.Layer:
+        try:
+            return keras.saving.deserialize_keras_object(self.config, self.custom_objects, safe_mode=True)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                "The saved torso cannot be rebuilt without running code. Pass its classes as `custom_objects=`, "
+                f"or the function that makes it as `torso=`. Keras says: {str(error)[:300]}"
+            ) from error
+
+    def __repr__(self) -> str:
+        return f"SavedTorso({self.config.get('class_name')})"
+
+
+def _input_shape(part: Part) -> tuple[int, ...]:
+    return (part.n_states,) if part.kind == "state" else part.image_shape
+
+
+def _one_or_all(items: list) -> Any:
+    return items[0] if len(items) == 1 else items
+
+
+@contextmanager
+def _python_random_from(rng: np.random.Generator) -> Iterator[None]:
+    """Unseeded Keras initializers draw their seeds from Python's global generator."""
+    state = random.getstate()
+    random.seed(int(rng.integers(2**63)))
+    try:
+        yield
+    finally:
+        random.setstate(state)

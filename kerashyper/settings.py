@@ -1,0 +1,126 @@
+"""The presets, and the checks on each setting. `agents.HyperFQI` documents what the settings mean."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import partial
+from typing import Any
+
+from kerashyper import checks
+from kerashyper.envs.observations import Part
+from kerashyper.indices import INDEX_NAMES
+
+PRESETS = ("auto", "paper")
+NATURE_MIN_SIDE = 36  # The smallest picture that the three Nature convolutions accept.
+DEFAULT_REPLAY_BYTES = 3.9e9
+
+
+def _setting(default: Any, check: Callable, fixed: bool = False, **limits: Any) -> Any:
+    """`fixed` settings shape the network or what the replay stores, so they cannot change during a run."""
+    return field(default=default, metadata={"check": partial(check, **limits), "fixed": fixed})
+
+
+def _auto_or_positive(name: str, value: Any) -> str | float:
+    return checks.choice(name, value, ["auto"]) if isinstance(value, str) else checks.positive(name, value)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Every setting, with the paper's value for vectors as its default."""
+
+    index: str = _setting("sphere", checks.choice, fixed=True, options=INDEX_NAMES)
+    index_dim: int = _setting(4, checks.whole, fixed=True, high=1024)
+    resample: str = _setting("episode", checks.choice, options=("episode", "step"))
+    target_index: str = _setting("independent", checks.choice, options=("independent", "acting"))
+    optimism: int = _setting(1, checks.whole, high=1024)
+    loss_samples: int = _setting(0, checks.whole, low=0, high=4096)
+    prior_scale: float = _setting(10.0, checks.number, fixed=True)
+    posterior_scale: float = _setting(1.0, checks.positive, fixed=True)
+    noise_scale: float = _setting(0.0, checks.number)
+    weight_penalty: float = _setting(0.0, checks.number)
+    epsilon: float = _setting(0.0, checks.number, high=1)
+    epsilon_steps: int = _setting(0, checks.whole, low=0)
+    gamma: float = _setting(0.99, checks.number, fixed=True, high=1)
+    n_step: int = _setting(1, checks.whole, fixed=True, high=1000)
+    double_q: bool = _setting(True, checks.flag)
+    learning_rate: float = _setting(1e-3, checks.positive)
+    batch_size: int = _setting(128, checks.whole, high=65_536)
+    buffer_size: int = _setting(1_000_000, checks.whole, fixed=True, high=2**31 - 1)
+    learning_starts: int = _setting(128, checks.whole, low=0)
+    updates_per_step: float = _setting(1.0, checks.number, high=1000)
+    updates_per_call: int = _setting(4, checks.whole, high=64)
+    target_period: int = _setting(4, checks.whole)
+    average_over: int = _setting(0, checks.whole, fixed=True, low=0)
+    layer_norm: bool = _setting(False, checks.flag, fixed=True)
+    sparse_updates: bool = _setting(False, checks.flag, fixed=True)
+    scale_observations: bool = _setting(False, checks.flag, fixed=True)
+    scale_prior: bool = _setting(False, checks.flag, fixed=True)
+    reward_scale: str | float = _setting(1.0, _auto_or_positive, fixed=True)
+    clip_rewards: bool = _setting(False, checks.flag, fixed=True)
+    life_loss_is_terminal: bool = _setting(False, checks.flag, fixed=True)
+    mixed_precision: bool = _setting(False, checks.flag, fixed=True)
+
+    def override(self, chosen: dict[str, Any]) -> "Settings":
+        """Apply, and check, the values of `chosen` that are settings and are not None."""
+        checked = {
+            spec.name: spec.metadata["check"](spec.name, chosen[spec.name])
+            for spec in fields(self)
+            if chosen.get(spec.name) is not None
+        }
+        return replace(self, **checked)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+FIXED_SETTINGS = tuple(spec.name for spec in fields(Settings) if spec.metadata["fixed"])
+
+_PAPER = Settings()
+_PAPER_PIXELS = replace(
+    _PAPER,
+    prior_scale=0.1,
+    posterior_scale=0.1,
+    noise_scale=0.01,
+    weight_penalty=0.01,
+    n_step=5,
+    learning_rate=1e-4,
+    batch_size=32,
+    buffer_size=500_000,
+    learning_starts=2000,
+    updates_per_call=5,
+    target_period=5,
+)
+_AUTO = replace(
+    _PAPER,
+    double_q=False,
+    batch_size=64,
+    learning_starts=256,
+    updates_per_call=8,
+    target_period=8,
+    average_over=1000,
+    layer_norm=True,
+    sparse_updates=True,
+    scale_observations=True,
+    scale_prior=True,
+    reward_scale="auto",
+)
+# A target that is at most 5 updates old picks nearly the same action as the online network, for a fifth less work.
+_AUTO_PIXELS = replace(_PAPER_PIXELS, double_q=False, average_over=1000)
+
+
+def has_large_image(parts: list[Part]) -> bool:
+    return any(part.kind == "image" and min(part.image_shape[:2]) >= NATURE_MIN_SIDE for part in parts)
+
+
+def preset_settings(preset: str, parts: list[Part], is_atari: bool) -> Settings:
+    checks.choice("preset", preset, PRESETS)
+    if preset == "paper":
+        settings = _PAPER_PIXELS if has_large_image(parts) else _PAPER
+    elif is_atari and has_large_image(parts):
+        settings = _AUTO_PIXELS
+    elif has_large_image(parts):
+        settings = replace(_AUTO, batch_size=32, learning_rate=2.5e-4)
+    else:
+        settings = _AUTO
+    if is_atari:
+        settings = replace(settings, clip_rewards=True, life_loss_is_terminal=True, reward_scale=1.0)
+    return settings
