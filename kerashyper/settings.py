@@ -91,6 +91,7 @@ _PAPER_PIXELS = replace(
 )
 _AUTO = replace(
     _PAPER,
+    prior_scale=3.0,
     double_q=False,
     batch_size=64,
     learning_starts=256,

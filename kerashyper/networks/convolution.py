@@ -1,5 +1,7 @@
-"""A convolution that trains quickly where the backend's own does not."""
+"""A stack of convolutions that trains quickly where the backend's own do not."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -9,29 +11,56 @@ from kerashyper import backend
 from kerashyper.backend import Tensor
 
 
-@keras.saving.register_keras_serializable(package="kerashyper")
-class Convolution(keras.layers.Conv2D):
-    """A `Conv2D` with "valid" padding, whose square kernel is a multiple of its stride."""
+class Convolutions(keras.layers.Layer):
+    """Unpadded convolutions with ReLU: (batch, height, width, channels) -> (batch, `width`).
 
-    def convolution_op(self, inputs: Any, kernel: Any) -> Tensor:
-        if backend.prefers_matrix_convolutions():
-            return convolve_by_matrices(inputs, ops.convert_to_tensor(kernel), self.strides[0])
-        return super().convolution_op(inputs, kernel)
+    Args:
+        plan: The filters, kernel size and stride of each layer. A kernel size is a multiple of its stride.
+    """
+
+    def __init__(
+        self,
+        image_shape: tuple[int, ...],
+        plan: list[tuple[int, int, int]],
+        kernel_initializer: Callable,
+        bias_initializer: Callable,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(autocast=False, **kwargs)
+        rows, columns, channels = image_shape
+        self.kernels, self.biases, self.strides = [], [], [stride for _, _, stride in plan]
+        for filters, size, stride in plan:
+            self.kernels.append(self.add_weight((size, size, channels, filters), kernel_initializer, name="kernel"))
+            self.biases.append(self.add_weight((filters,), bias_initializer, name="bias"))
+            rows, columns, channels = (rows - size) // stride + 1, (columns - size) // stride + 1, filters
+        self.width = math.prod((rows, columns, channels))
+        self.built = True
+
+    def call(self, images: Tensor) -> Tensor:
+        by_matrices = backend.prefers_matrix_convolutions()
+        x = ops.cast(ops.transpose(images, (3, 1, 2, 0)) if by_matrices else images, self.compute_dtype)
+        for kernel, bias, stride in zip(self.kernels, self.biases, self.strides, strict=True):
+            kernel, bias = ops.cast(kernel, self.compute_dtype), ops.cast(bias, self.compute_dtype)
+            if by_matrices:
+                x = ops.relu(convolve_batch_last(x, kernel, stride) + bias[:, None, None, None])
+            else:
+                x = ops.relu(ops.conv(x, kernel, stride, data_format="channels_last") + bias)
+        return ops.reshape(ops.transpose(x, (3, 1, 2, 0)) if by_matrices else x, (-1, self.width))
 
 
-def convolve_by_matrices(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
-    """Fold each stride × stride block into the channels, which leaves a few shifted matrix products."""
+def convolve_batch_last(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
+    """A convolution of (channels, height, width, batch) as one matrix product.
+
+    Folding each stride × stride block into the channels leaves only a few shifted copies to make. With the
+    batch last those copies are contiguous, and the kernel's gradient contracts the last axis of both its
+    operands, which is the form that XLA multiplies fastest on a CPU.
+    """
     size, _, channels, filters = kernel.shape
     rows, columns, reach = images.shape[1] // stride, images.shape[2] // stride, size // stride
-    depth = stride * stride * channels
-    blocks = ops.reshape(images[:, : rows * stride, : columns * stride], (-1, rows, stride, columns, stride * channels))
-    blocks = ops.reshape(ops.transpose(blocks, (0, 1, 3, 2, 4)), (-1, rows, columns, depth))
-    kernel = ops.reshape(kernel, (reach, stride, reach, stride * channels, filters))
-    kernel = ops.reshape(ops.transpose(kernel, (0, 2, 1, 3, 4)), (reach, reach, depth, filters))
+    blocks = ops.reshape(images[:, : rows * stride, : columns * stride], (channels, rows, stride, columns, stride, -1))
+    blocks = ops.reshape(ops.transpose(blocks, (2, 4, 0, 1, 3, 5)), (stride * stride * channels, rows, columns, -1))
     height, width = rows - reach + 1, columns - reach + 1
-    total = sum(
-        ops.matmul(ops.reshape(blocks[:, i : i + height, j : j + width], (-1, depth)), kernel[i, j])
-        for i in range(reach)
-        for j in range(reach)
-    )
-    return ops.reshape(total, (-1, height, width, filters))
+    patches = ops.concatenate([blocks[:, i : i + height, j : j + width] for i in range(reach) for j in range(reach)])
+    kernel = ops.transpose(ops.reshape(kernel, (reach, stride, reach, stride, channels, filters)), (5, 0, 2, 1, 3, 4))
+    product = ops.matmul(ops.reshape(kernel, (filters, -1)), ops.reshape(patches, (size * size * channels, -1)))
+    return ops.reshape(product, (filters, height, width, -1))

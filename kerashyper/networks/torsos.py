@@ -11,7 +11,7 @@ from kerashyper import checks
 from kerashyper.backend import Tensor
 from kerashyper.envs.observations import Part
 from kerashyper.layers import xavier
-from kerashyper.networks.convolution import Convolution
+from kerashyper.networks.convolution import Convolutions
 from kerashyper.settings import NATURE_MIN_SIDE, has_large_image
 
 WIDTH = 64
@@ -72,20 +72,16 @@ class BuiltInTorso(Torso):
 
     def _image_layers(self, part: Part, rng: np.random.Generator) -> tuple[list, int]:
         height, width, channels = part.image_shape
-        options = {"data_format": "channels_last", "dtype": self.dtype_policy}
         pool = tuple(math.ceil(side / MAX_SIDE) for side in (height, width))
-        layers = [keras.layers.AveragePooling2D(pool, **options)] if max(pool) > 1 else []
+        height, width = height // pool[0], width // pool[1]
         if min(height, width) >= NATURE_MIN_SIDE:
             plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
         else:
             plan = [(16, 4, 2), (16, 3, 1)] if min(height, width) > 16 else [(16, 3, 1)]
-        options |= {"activation": "relu", "kernel_initializer": xavier(rng), "bias_initializer": zeros}
-        layers += [Convolution(filters, size, stride, **options) for filters, size, stride in plan]
-        shape = (None, height, width, channels)
-        for layer in layers:
-            layer.build(shape)
-            shape = layer.compute_output_shape(shape)
-        return layers, math.prod(shape[1:])
+        layers = [Convolutions((height, width, channels), plan, xavier(rng), zeros, dtype=self.dtype_policy)]
+        if max(pool) > 1:
+            layers.insert(0, keras.layers.AveragePooling2D(pool, data_format="channels_last", dtype=self.dtype_policy))
+        return layers, layers[-1].width
 
     def encode(self, inputs: list[Tensor]) -> list[Tensor]:
         return inputs if self.table is None else [ops.take(self.table, inputs[0], axis=0)]
@@ -114,9 +110,8 @@ def channels_last(x: Tensor, part: Part) -> Tensor:
     return ops.transpose(x, (0, 2, 3, 1)) if part.channels_first else x
 
 
-def _min_max(maps: Tensor) -> Tensor:
+def _min_max(x: Tensor) -> Tensor:
     """Scale each sample's features to [0, 1], which also makes the scale of the pixels irrelevant."""
-    x = ops.reshape(maps, (-1, math.prod(maps.shape[1:])))
     low, high = ops.min(x, axis=1, keepdims=True), ops.max(x, axis=1, keepdims=True)
     return (x - low) * (1 / (high - low + 1e-6))
 

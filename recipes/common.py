@@ -1,0 +1,66 @@
+"""What the recipes share: their common options, and runs that resume."""
+
+import argparse
+import ast
+import hashlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import kerashyper
+from kerashyper.baselines import DoubleDQN
+from kerashyper.callbacks import Callback, Checkpoint, MLflowLogger
+
+AGENTS = {"HyperFQI": kerashyper.HyperFQI, "DoubleDQN": DoubleDQN}
+
+
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--output", type=Path, default=Path("runs"), help="folder for checkpoints and results")
+    parser.add_argument("--tracking-uri", default="sqlite:///mlflow.db", help="MLflow store (default: %(default)s)")
+    parser.add_argument(
+        "--set",
+        dest="settings",
+        metavar="NAME=VALUE",
+        type=_setting,
+        nargs="+",
+        default=[],
+        help="agent settings, such as preset=paper optimism=5",
+    )
+    return parser
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    try:
+        return name, ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return name, value
+
+
+class Run:
+    """One agent's training, tracked in MLflow. Running it again goes on from its checkpoint, in the same run."""
+
+    def __init__(self, args: argparse.Namespace, experiment: str, name: str, agent: Any, env: Any = None) -> None:
+        """`env` is for an env that a checkpoint cannot name, and `--set` overrides `agent`'s parameters."""
+        if args.settings:
+            agent.set_params(**dict(args.settings))
+            name += "-" + hashlib.sha256(repr(sorted(args.settings)).encode()).hexdigest()[:6]
+        self.name, self.folder = name, args.output / experiment / name
+        self.checkpoint = self.folder / "checkpoint.kh"
+        self.logger = MLflowLogger(experiment, args.tracking_uri, run_name=name)
+        if self.checkpoint.exists():
+            self.agent = kerashyper.load(self.checkpoint, env=env)
+        else:
+            self.agent = agent.fit(env, steps=0, verbose=False)
+
+    def train(self, steps: int, every: int, callbacks: Sequence[Callback] = (), verbose: bool = True) -> Any:
+        """Train until the agent has taken `steps` steps in all."""
+        callbacks = [*callbacks, self.logger, Checkpoint(self.checkpoint, every)]
+        self.agent.partial_fit(steps=max(steps - self.agent.n_steps_, 0), callbacks=callbacks, verbose=verbose)
+        if self.agent.interrupted_:
+            sys.exit(f"Interrupted at step {self.agent.n_steps_:,}. Run the same command to go on.")
+        return self.agent
