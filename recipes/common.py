@@ -2,7 +2,9 @@
 
 import argparse
 import ast
+import csv
 import hashlib
+import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -64,3 +66,29 @@ class Run:
         if self.agent.interrupted_:
             sys.exit(f"Interrupted at step {self.agent.n_steps_:,}. Run the same command to go on.")
         return self.agent
+
+    def finish(self, result: dict[str, float]) -> None:
+        """Record the run's final figures, in MLflow and for `result`."""
+        self.logger.log_metrics(result, self.agent.n_steps_)
+        (self.folder / "result.json").write_text(json.dumps(result))
+
+    def result(self) -> dict[str, float] | None:
+        path = self.folder / "result.json"
+        return json.loads(path.read_text()) if path.exists() else None
+
+
+def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+    print(f"The figures are in {path}")
+
+
+def import_sb3() -> Any:
+    try:
+        import stable_baselines3
+    except ImportError:
+        sys.exit('This comparison needs Stable-Baselines3. Run `pip install ".[benchmarks]"`.')
+    return stable_baselines3

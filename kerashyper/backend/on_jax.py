@@ -1,5 +1,6 @@
 """The backend seam on JAX."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,11 @@ import jax
 import numpy as np
 
 VERSION = jax.__version__
+
+# Handing a small network's forward pass to another thread takes twice as long as running it. The option
+# changes no result, affects only the CPU, and is read once, when JAX first computes something.
+if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 to_numpy = np.asarray
 

@@ -123,23 +123,28 @@ class MLflowLogger(Callback):
             points.append(("steps_per_second", (step - self._step) / max(now - self._time, 1e-9), step))
             if agent.n_updates_:
                 points.append(("loss", agent.loss_, step))
-        stamp = int(time.time() * 1000)
-        self._pending += [
-            (key, float(value), stamp, int(at)) for key, value, at in points if at > self._logged_up_to.get(key, -1)
-        ]
+        self._queue(points)
         self._step, self._time = step, now
         self._episodes, self._evaluations = agent.n_episodes_, len(agent.evaluations_)
+
+    def _queue(self, points: list[tuple[str, Any, Any]]) -> None:
+        # MLflow stores a NumPy integer step as bytes.
+        stamp = int(time.time() * 1000)
+        self._pending += [
+            (key, float(value), stamp, int(step)) for key, value, step in points if step > self._logged_up_to.get(key, -1)
+        ]
 
     def _write(self) -> None:
         """Points that could not be written stay, and go with the next attempt."""
         from mlflow.entities import Metric
 
+        began = time.monotonic()
         with self._tolerating():
             while self.run_id and self._pending:
                 self._client.log_batch(self.run_id, [Metric(*point) for point in self._pending[:MAX_BATCH]])
                 del self._pending[:MAX_BATCH]
         # A store that is down can take minutes to say so, and should not take most of the run's time.
-        self._written_at = time.monotonic() + 30 * (time.monotonic() - self._time)
+        self._written_at = time.monotonic() + 100 * (time.monotonic() - began)
 
     def on_fit_end(self, agent: Agent, error: BaseException | None) -> None:
         if self.run_id is None:
@@ -154,6 +159,11 @@ class MLflowLogger(Callback):
             status = "FINISHED" if error is None else "FAILED" if isinstance(error, Exception) else "KILLED"
             with self._tolerating():
                 self._client.set_terminated(self.run_id, status)
+
+    def log_metrics(self, metrics: dict[str, float], step: int) -> None:
+        """Add figures of your own to the run, during training or after it."""
+        self._queue([(key, value, step) for key, value in metrics.items()])
+        self._write()
 
     def log_artifact(self, path: str | os.PathLike[str]) -> None:
         """Add a file to the run, during training or after it."""
