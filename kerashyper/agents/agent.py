@@ -12,7 +12,7 @@ import numpy as np
 from kerashyper import checks
 from kerashyper.agents import evaluation, loop, persistence
 from kerashyper.agents.base import Estimator
-from kerashyper.agents.connection import Connection, check_same_task
+from kerashyper.agents.connection import NO_ENV, Connection, check_same_task
 from kerashyper.agents.hooks import Callback, ProgressBar
 from kerashyper.archive import FilePath, reading, replacing
 from kerashyper.envs.drivers import checked_outcome
@@ -50,10 +50,8 @@ class Agent(Estimator):
         connection, in_use = self._connection, vars(self)["_params_in_use"]
         if self.env is not in_use["env"] or self.env_kwargs is not in_use["env_kwargs"]:
             connection = self._connect(self.env if env is None else env, connection)
-        elif env is not None and (connection is None or env != connection.source.given):
+        elif env is not None and not connection.is_from(env):
             connection = self._connect(env, connection)
-        if connection is None or connection.source is None:
-            raise ValueError(_NO_ENV)
         check_same_task(connection.env, self._fitted.task)
         self._apply_changed_params()
         self._adopt(self._fitted, connection)
@@ -61,7 +59,7 @@ class Agent(Estimator):
 
     def _connect(self, env: Any, previous: Connection | None = None) -> Connection:
         if env is None:
-            raise ValueError(_NO_ENV)
+            raise ValueError(NO_ENV)
         # Keyword arguments belong to the constructor's env, or to the first id when it has none.
         kwargs = self.env_kwargs if self.env is None or env == self.env else None
         return Connection(EnvSource(env, kwargs), previous.saved_generator_state() if previous else None)
@@ -108,7 +106,7 @@ class Agent(Estimator):
 
     def setup(self, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> Self:
         """Start afresh with no env, for `observe` and `learn`."""
-        self._start_afresh(Task(observation_space, action_space), None)
+        self._start_afresh(Task(observation_space, action_space), Connection(None))
         return self
 
     def observe(
@@ -206,18 +204,7 @@ class Agent(Estimator):
 
     def make_env(self, env: Any = None) -> Env:
         """Return a new env like the training env, or else `env`, preprocessed as in training."""
-        task, connection = self._fitted.task, self._connection
-        if env is None:
-            if connection is None or connection.source is None:
-                raise ValueError(_NO_ENV)
-            made = connection.source.fresh()
-        elif connection is not None and connection.is_training_env(env):
-            made = EnvSource(env).twin()
-        else:
-            same_id = isinstance(env, str) and connection and connection.source and env == connection.source.given
-            made = (connection.source if same_id else EnvSource(env)).open()
-        if connection is not None and connection.is_training_env(made):
-            raise ValueError("The `env` function returned the training env again. It must make a new one each time.")
+        task, made = self._fitted.task, self._connection.another(env)
         check_same_task(made, task)
         return made
 
@@ -262,7 +249,7 @@ class Agent(Estimator):
         pickled: dict[str, Any] = {"params": self.get_params(deep=False)}
         if self._state is not None:
             persistence.write_agent(file := io.BytesIO(), self, self._state, with_replay=True)
-            source = self._connection and self._connection.source
+            source = self._connection.source
             pickled |= {"file": file.getvalue(), "source": source, "in_use": vars(self)["_params_in_use"]}
         return pickled
 
@@ -280,6 +267,3 @@ def _checked_callbacks(callbacks: Any, verbose: bool) -> list[Callback]:
         if not isinstance(callback, Callback):
             raise TypeError(f"A callback must be an instance of kerashyper.callbacks.Callback. Received: {callback!r}")
     return [*callbacks, ProgressBar()] if verbose else callbacks
-
-
-_NO_ENV = "The agent has no env that it can make. Pass one as `env=`."

@@ -62,7 +62,7 @@ class Estimator(BaseEstimator):
         """What this kind of agent changes in every preset."""
         return settings
 
-    def _start_afresh(self, task: Task, connection: Connection | None) -> None:
+    def _start_afresh(self, task: Task, connection: Connection) -> None:
         if self.torso is not None and (not callable(self.torso) or isinstance(self.torso, keras.layers.Layer)):
             raise TypeError(
                 "`torso` must be a function from an input shape to a new Keras model, since the prior needs a "
@@ -72,7 +72,7 @@ class Estimator(BaseEstimator):
         state = Fitted(task, settings, _seed_from(self.random_state), type(self)._make_network, self.torso)
         self._adopt(state, connection)
 
-    def _adopt(self, state: Fitted, connection: Connection | None) -> None:
+    def _adopt(self, state: Fitted, connection: Connection) -> None:
         vars(self).update(_state=state, _connection=connection, _params_in_use=self.get_params(deep=False))
 
     def _resolve_settings(self, task: Task) -> Settings:

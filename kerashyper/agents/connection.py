@@ -8,22 +8,45 @@ from gymnasium import spaces
 from kerashyper.envs.drivers import Driver, fingerprint, make_driver
 from kerashyper.envs.source import Env, EnvSource, Task
 
+NO_ENV = "The agent has no env that it can make. Pass one as `env=`."
+
 
 class Connection:
-    """Opens the training env when it is first needed, and keeps its episode going between calls to `fit`."""
+    """Opens the training env when it is first needed, and keeps its episode going between calls to `fit`.
+
+    `source` is None after `setup`, and after loading an agent whose env a file cannot name.
+    """
 
     def __init__(self, source: EnvSource | None, generator_state: dict[str, Any] | None = None) -> None:
-        self.source: Any = source  # None after loading an agent whose env could not be saved.
+        self.source = source
         self._env: Env | None = None
         self._driver: Driver | None = None
         self._generator_state = generator_state
         self._left_as: int | None = None
 
     @property
+    def _known_source(self) -> EnvSource:
+        if self.source is None:
+            raise ValueError(NO_ENV)
+        return self.source
+
+    @property
     def env(self) -> Env:
         if self._env is None:
-            self._env = self.source.open()
+            self._env = self._known_source.open()
         return self._env
+
+    def is_from(self, env: Any) -> bool:
+        return self.source is not None and env == self.source.given
+
+    def another(self, env: Any = None) -> Env:
+        """`env`, or else one like the training env, but never the training env itself."""
+        if self._is_training_env(env):
+            return EnvSource(env).twin()
+        made = self._known_source.fresh() if env is None or self.is_from(env) else EnvSource(env).open()
+        if self._is_training_env(made):
+            raise ValueError("The `env` function returned the training env again. It must make a new one each time.")
+        return made
 
     def resume(self, seed: int, n_steps: int) -> tuple[Driver, bool]:
         """Return the driver, and whether the episodes under way go on."""
@@ -31,16 +54,16 @@ class Connection:
             env_seed = int(np.random.default_rng([seed, n_steps]).integers(2**30))
             self._driver = make_driver(self.env, env_seed, self._generator_state)
             return self._driver, False
-        untouched = not self.source.is_instance or self._left_as == fingerprint(self.env)
+        untouched = not self._known_source.is_instance or self._left_as == fingerprint(self.env)
         if not untouched:
             self._driver.abandon()
         return self._driver, untouched
 
     def pause(self) -> None:
-        if self.source.is_instance:
+        if self._known_source.is_instance:
             self._left_as = fingerprint(self.env)
 
-    def is_training_env(self, env: Any) -> bool:
+    def _is_training_env(self, env: Any) -> bool:
         own = self.source.given if self.source and self.source.is_instance else self._env
         return own is not None and isinstance(env, Env) and env.unwrapped is own.unwrapped
 

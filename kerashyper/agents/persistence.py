@@ -23,7 +23,7 @@ def write_agent(file: IO[bytes], agent: Estimator, state: Fitted, with_replay: b
         "written_by": {"kerashyper": version("kerashyper"), backend.NAME: backend.VERSION},
         "class": kind.__name__,
         "params": {name: value for name, value in params.items() if name not in ("env", "env_kwargs", "torso")},
-        "env": (agent._connection or Connection(None)).describe(),
+        "env": agent._connection.describe(),
         "fitted": state.describe(with_replay),
     }
     write_archive(file, content, state.arrays(with_replay))

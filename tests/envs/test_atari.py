@@ -1,0 +1,76 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, MaxAndSkipObservation, TimeLimit
+
+from kerashyper import HyperFQI
+from kerashyper.envs.source import EnvSource
+from tests.support import collector, stored
+
+
+def preprocessed():
+    return FrameStackObservation(AtariPreprocessing(gymnasium.make("PongNoFrameskip-v4")), 4)
+
+
+@pytest.mark.parametrize(
+    ("make", "sticky"),
+    [
+        (lambda: "ALE/Pong-v5", 0.25),
+        (lambda: "PongNoFrameskip-v4", 0.0),
+        (lambda: gymnasium.make("ALE/Pong-v5"), 0.25),
+        (lambda: TimeLimit(gymnasium.make("ALE/Pong-v5"), 1000), 0.25),
+        (lambda: MaxAndSkipObservation(gymnasium.make("PongNoFrameskip-v4")), 0.0),
+        (preprocessed, 0.0),
+    ],
+)
+def test_every_spelling_moves_four_frames_a_step(make, sticky):
+    agent = collector(make(), steps=3)
+    ale = agent._connection.env.unwrapped.ale
+    before = ale.getEpisodeFrameNumber()
+    agent.partial_fit(steps=10, verbose=False)
+    assert ale.getEpisodeFrameNumber() - before == 40
+    assert agent.observation_space_.shape == agent.make_env().reset()[0].shape == (4, 84, 84)
+    assert agent.settings_.sticky_actions == sticky
+    assert agent._state.replay.n_slots == 14
+
+
+def test_an_instance_gives_the_frames_of_its_id_and_is_left_as_it_was():
+    instance = gymnasium.make("ALE/Pong-v5")
+    by_id, by_instance = collector("ALE/Pong-v5", 30), collector(instance, 30)
+    np.testing.assert_array_equal(stored(by_id).observations[0], stored(by_instance).observations[0])
+    instance.reset()
+    assert instance.step(0)[4]["episode_frame_number"] == 4
+
+
+def test_a_lost_life_stops_the_bootstrap_but_not_the_game_and_only_learning_clips_rewards():
+    agent = collector("ALE/Alien-v5", steps=1100, n_step=1)
+    (length, *_), (score, *_) = agent.history_["length"], agent.history_["return"]
+    batch = stored(agent)
+    assert (batch.discounts[:length] == 0).sum() == 3
+    assert batch.returns.max() == 1
+    assert score >= 10 * batch.returns[:length].sum() > 0
+
+
+def test_a_raw_frame_gets_both_shapes_and_the_way_out():
+    with pytest.raises(ValueError, match=r"\(210, 160, 3\).*\(4, 84, 84\).*make_env"):
+        collector("ALE/Pong-v5", 0).act(np.zeros((210, 160, 3), np.uint8))
+
+
+def test_fire_starts_the_game():
+    env = EnvSource("ALE/Breakout-v5", {"repeat_action_probability": 0}).open()
+    env.reset(seed=0)
+    assert min(env.step(0)[4]["lives"] for _ in range(60)) == 4
+
+
+def test_ales_vector_env_shares_frames_and_gives_a_single_env_to_evaluate_in():
+    agent = collector(gymnasium.make_vec("ALE/Pong-v5", 2, reward_clipping=False), steps=40)
+    assert agent._state.replay.n_slots <= 40 + 2 * 4
+    assert agent.settings_.clip_rewards
+    assert agent.make_env().reset()[0].shape == (4, 84, 84)
+
+
+def test_raw_vector_env_and_oversized_replay_are_refused():
+    with pytest.raises(ValueError, match="raw Atari screens"):
+        HyperFQI(gymnasium.make_vec("ALE/Pong-v5", 1, vectorization_mode="sync")).fit()
+    with pytest.raises(ValueError, match=r"needs 7,2\d\d\.\d GB"):
+        HyperFQI("ALE/Pong-v5", buffer_size=10**9).fit()

@@ -1,0 +1,118 @@
+"""Small envs and helpers for the tests."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from kerashyper import HyperFQI
+
+QUICK = {"learning_starts": 32, "batch_size": 8, "updates_per_call": 2, "random_state": 0}
+SEA = "kerashyper/DeepSea-v0"
+
+
+def fitted(env="CartPole-v1", steps=64, kind=HyperFQI, callbacks=(), **settings):
+    return kind(env, **QUICK | settings).fit(steps=steps, verbose=False, callbacks=callbacks)
+
+
+def collector(env="CartPole-v1", steps=64, **settings):
+    """An agent that is still warming up, so that nothing has to be compiled."""
+    return fitted(env, steps, learning_starts=10**6, **settings)
+
+
+def everything(agent):
+    return agent._state.arrays(with_replay=True)
+
+
+def assert_same_state(first, second):
+    first, second = everything(first), everything(second)
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_array_equal(first[name], second[name], err_msg=name)
+
+
+def stored(agent):
+    replay = agent._state.replay
+    return replay.gather(replay.live_slots())
+
+
+def run_python(code, *args, **environment):
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
+    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=400)
+    assert result.returncode == 0, result.stderr[-3000:]
+    return result.stdout
+
+
+class Sampled(gymnasium.Env):
+    """Observes random members of any space, and insists on valid actions."""
+
+    def __init__(self, observation_space=None, action_space=None, length=5):
+        self.observation_space = spaces.Box(-1, 1, (3,)) if observation_space is None else observation_space
+        self.action_space = spaces.Discrete(2) if action_space is None else action_space
+        self.length, self.actions = length, []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None:
+            self.observation_space.seed(seed)
+        self.time = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.actions.append(action)
+        self.time += 1
+        return self.observation_space.sample(), 1.0, self.time == self.length, False, {}
+
+
+class Clock(gymnasium.Env):
+    """Observes (episode, time), and pays the time. Even episodes terminate and odd ones are truncated."""
+
+    observation_space = spaces.Box(0, np.inf, (2,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=4, first_episode=0):
+        self.length, self.episode = length, first_episode - 1
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episode, self.time = self.episode + 1, 0
+        return np.array([self.episode, 0], np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        ended, odd = self.time == self.length, self.episode % 2 == 1
+        return np.array([self.episode, self.time], np.float32), float(self.time), ended and not odd, ended and odd, {}
+
+
+class Altered(gymnasium.Wrapper):
+    """Passes each step's results, as a list, and the step's number through `change`."""
+
+    def __init__(self, env, change):
+        super().__init__(env)
+        self.change, self.count = change, 0
+
+    def step(self, action):
+        self.count += 1
+        return self.change(list(self.env.step(action)), self.count)
+
+
+class Cue(gymnasium.Env):
+    """One-step episodes that pay 1 for naming the cue, which `show` turns into an observation."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, observation_space, show):
+        self.observation_space, self.show = observation_space, show
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = int(self.np_random.integers(2))
+        return self.show(self.cue, self.np_random), {}
+
+    def step(self, action):
+        return self.show(self.cue, self.np_random), float(action == self.cue), True, False, {}

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+from keras import ops
+
+from kerashyper import HyperFQI, optimizers
+from kerashyper.networks.convolution import convolve_batch_last
+from kerashyper.replay import Batch
+
+pytestmark = pytest.mark.every_backend
+numpy, tensor = ops.convert_to_numpy, ops.convert_to_tensor
+
+
+def one_transition(**settings):
+    """A learner, and one transition whose every number is known."""
+    agent = HyperFQI(preset="paper", index_dim=2, random_state=0, learning_rate=0.01, **settings)
+    learner = agent.setup(spaces.Box(-1, 1, (2,)), spaces.Discrete(2))._state.learner
+    here, there = np.array([[[1, 2]], [[-1, 0.5]]], np.float32)
+    priors = learner.forward([here], learner.target)[1], learner.forward([there], learner.target)[1]
+    ones = np.ones((1, 1), np.float32)
+    batch = Batch(
+        [here[None]], np.ones((1, 1), np.int32), priors[0][None, :, 1], np.float32([[[0.6, 0.8]]]), 6 * ones,
+        0.5 * ones, [there[None]], priors[1][None], np.ones((1, 1, 2), bool),
+    )  # fmt: skip
+    return learner, here, there, batch
+
+
+@pytest.mark.parametrize("double_q", [False, True])
+def test_loss_of_each_update_by_hand_as_the_target_lags_and_is_synchronized(double_q):
+    learner, here, there, batch = one_transition(noise_scale=2.0, target_period=2, double_q=double_q)
+    index, running = np.float32([1, 0, -1]), 0.0
+    frozen = learner.forward([there], learner.state.weights)[0, 0] @ index
+    for update in range(3):
+        online = learner.forward([there], learner.state.weights)[0, 0] @ index
+        if update == 2:
+            assert abs(online.max() - frozen.max()) > 0.01
+            frozen = online
+        y = 6 / 3 + 0.5 * (frozen[online.argmax()] if double_q else frozen.max())
+        mean, *spread = learner.forward([here], learner.state.weights)[0, 0, 1]
+        expected = (mean - y) ** 2 + ((spread[0] - 1.2) ** 2 + (spread[1] - 1.6) ** 2) / 2
+        learner.update(learner.prepare(batch, 3.0, index.reshape(1, 1, 1, 3), np.zeros((1, 1, 0, 3), np.float32)))
+        running = 0.99 * running + 0.01 * expected
+        assert float(numpy(learner.state.loss)) == pytest.approx(running, rel=1e-4)
+
+
+def test_adam_by_hand():
+    gradient = tensor(np.float32([1.5e-4, -1.0]))
+    step, first, second = optimizers.adam(gradient, gradient * 0, gradient * 0, tensor(np.int32(1)))
+    np.testing.assert_allclose(numpy(step), [0.5, -1 / 1.00015], rtol=1e-3)
+    step, _, _ = optimizers.adam(gradient * 0, first, second, tensor(np.int32(2)))
+    assert numpy(step)[1] == pytest.approx(-(0.09 / 0.19) / (0.000999 / 0.001999) ** 0.5, rel=1e-3)
+    assert [float(numpy(optimizers.clip_factor(tensor(x)))) for x in (4.0, 400.0)] == pytest.approx([1, 0.5])
+
+
+def test_row_adam_moves_as_far_at_once_as_adam_does_over_the_idle_updates():
+    gradient, second = tensor(np.float32([[0.3]])), tensor(np.float32([[0.01]]))
+    at_once, _ = optimizers.row_adam(gradient, second, tensor(np.int32([50])), tensor(np.int32(9050)))
+    first, total = gradient * 0, 0.0
+    for count in range(9001, 9120):
+        step, first, second = optimizers.adam(gradient * float(count == 9050), first, second, tensor(np.int32(count)))
+        total += numpy(step).item()
+    assert numpy(at_once).item() == pytest.approx(total, rel=0.01)
+
+
+def test_first_sparse_update_equals_the_dense_one_when_states_repeat():
+    weights = []
+    for sparse in (True, False):
+        agent = HyperFQI(sparse_updates=sparse, random_state=0).setup(spaces.Discrete(9), spaces.Discrete(2))
+        before = agent.network_.get_weights()
+        for state in range(4):
+            agent.observe(state, state % 2, 1.0, state + 1, learn=False)
+        weights.append(agent.learn(1).network_.get_weights())
+    for sparse, dense in zip(*weights, strict=True):
+        np.testing.assert_allclose(sparse, dense, atol=2e-6)
+    table = next(position for position, weight in enumerate(before) if weight.shape == (9, 64))
+    assert (weights[0][table] != before[table]).any(axis=1).tolist() == [True] * 4 + [False] * 5
+
+
+@pytest.mark.parametrize(("size", "stride"), [(8, 4), (4, 2), (3, 1)])
+def test_matrix_convolution_equals_the_backends(size, stride):
+    rng = np.random.default_rng(0)
+    images, kernel = rng.random((2, 23, 18, 3), np.float32), rng.random((size, size, 3, 5), np.float32)
+    ours = numpy(convolve_batch_last(tensor(images.transpose(3, 1, 2, 0).copy()), tensor(kernel), stride))
+    np.testing.assert_allclose(ours.transpose(3, 1, 2, 0), numpy(ops.conv(images, kernel, stride)), rtol=1e-4)

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from kerashyper.scaling import ObservationScaler, RewardScale
+
+
+def scaled(warm_up, later):
+    scaler = ObservationScaler(warm_up.shape[1])
+    scaler.calibrate(warm_up)
+    before = scaler(warm_up)
+    for vector in later:
+        scaler.watch(vector)
+    np.testing.assert_array_equal(scaler(warm_up), before)
+    return scaler(later)
+
+
+def test_units_and_offsets_make_no_difference_even_to_a_feature_that_varies_late():
+    vectors = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
+    vectors[:50, 2] = 0.7
+    moved = vectors * np.float32([1000, 0.001, 1e6]) + np.float32([5000, 0, -3])
+    result = scaled(vectors[:40], vectors[40:])
+    np.testing.assert_allclose(scaled(moved[:40], moved[40:]), result, atol=1e-4)
+    assert result[-1, 2] != 0
+
+
+def test_one_hot_features_stay_sparse():
+    vectors = np.eye(6, dtype=np.float32)
+    np.testing.assert_allclose(scaled(vectors[:3], vectors), 2 * np.arcsinh(0.5) * vectors, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("on_the_way", "at_the_end", "unit"),
+    [
+        ([0.01, 0.01], [0.01], 0.01),  # Every step pays.
+        ([-100, -100], [0], 100),  # Every step costs.
+        ([0, 0], [0], 1),  # Nothing is known.
+        ([0, -0.0005], [-0.0005], 1),  # Tolls.
+        ([0, 0.005], [0.005], 1),  # A decoy.
+        ([0, -1e-6], [0, 0.01], 0.01),  # A small prize.
+        ([0, 50], [0], 50),
+    ],
+)
+def test_reward_unit(on_the_way, at_the_end, unit):
+    scale = RewardScale()
+    for rewards, terminal in ((on_the_way, False), (at_the_end, True)):
+        for reward in rewards:
+            scale.watch(reward, terminal)
+    assert scale.unit == unit
