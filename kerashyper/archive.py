@@ -117,7 +117,9 @@ def reading(file: IO[bytes], name: str) -> Iterator[Reader]:
         with zipfile.ZipFile(file) as archive:
             yield Reader(archive)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError) as error:
-        raise ValueError(f"Cannot load {name}: it is cut short, damaged, or not a kerashyper agent ({error}).") from error
+        raise ValueError(
+            f"Cannot load {name}: it is cut short, damaged, or not a kerashyper agent ({error})."
+        ) from error
     except (KeyError, TypeError, IndexError, AttributeError, RuntimeError, OverflowError, MemoryError) as error:
         raise ValueError(f"Cannot load {name}: its content is damaged ({type(error).__name__}: {error}).") from error
     except ValueError as error:

@@ -47,8 +47,7 @@ def fits_in_memory(what: str, n_bytes: int, advice: str) -> None:
     available = psutil.virtual_memory().total
     if n_bytes > available:
         raise ValueError(
-            f"{what} needs {n_bytes / 1e9:,.1f} GB of memory, and this machine has "
-            f"{available / 1e9:,.1f} GB. {advice}"
+            f"{what} needs {n_bytes / 1e9:,.1f} GB of memory, and this machine has {available / 1e9:,.1f} GB. {advice}"
         )
 
 

@@ -103,8 +103,7 @@ class HypermodelDense(keras.layers.Layer):
     def _coefficients(self, features: Tensor, kernel: keras.Variable, scale: float) -> Tensor:
         if features.shape[-1] != kernel.shape[0]:
             raise ValueError(
-                f"This layer was built for features of width {kernel.shape[0]}. "
-                f"Received shape {tuple(features.shape)}"
+                f"This layer was built for features of width {kernel.shape[0]}. Received shape {tuple(features.shape)}"
             )
         flat = ops.matmul(ops.cast(features, self.compute_dtype), kernel)
         if scale != 1:

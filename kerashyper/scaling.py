@@ -1,5 +1,6 @@
 """Bringing observations and rewards to the scale that the network's settings assume."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,6 +53,7 @@ class RewardScale:
     largest_on_the_way: float = 0.0
     largest_at_the_end: float = 0.0
     prize: float = 0.0
+    gain_on_the_way: float = 0.0
     has_free_steps: bool = False
 
     def watch(self, reward: float, terminal: bool) -> None:
@@ -60,12 +62,27 @@ class RewardScale:
             self.prize = max(self.prize, reward)
         elif reward == 0:
             self.has_free_steps = True
-        elif abs(reward) > self.largest_on_the_way:
-            self.largest_on_the_way = abs(reward)
+        elif reward > self.gain_on_the_way or -reward > self.largest_on_the_way:
+            self.gain_on_the_way = max(self.gain_on_the_way, reward)
+            self.largest_on_the_way = max(self.largest_on_the_way, abs(reward))
 
     @property
     def unit(self) -> float:
         largest = max(self.largest_on_the_way, self.largest_at_the_end)
-        if self.has_free_steps and self.prize <= self.largest_on_the_way:
-            return max(largest, 1.0)
-        return largest or 1.0
+        return max(largest, 1.0) if self._expects_more else largest or 1.0
+
+    @property
+    def _expects_more(self) -> bool:
+        return self.has_free_steps and self.prize <= self.largest_on_the_way
+
+    def ceiling(self, gamma: float, unit: float) -> float:
+        """The most that any state can be worth, given the rewards seen, in `unit`s.
+
+        Where the agent can walk in circles, each step of a circle adds the optimism of a sampled maximum
+        again, until values dwarf the prize and the agent shuns the end of the episode. This bounds them.
+        """
+        prize = max(self.prize / unit, 1.0 if self._expects_more else 0.0)
+        if not self.gain_on_the_way:
+            return prize
+        # Steady gains do reach their limit, and a ceiling there would flatten the differences between states.
+        return prize + 2 * self.gain_on_the_way / unit / (1 - gamma) if gamma < 1 else math.inf

@@ -32,6 +32,7 @@ class Settings:
     resample: str = _setting("episode", checks.choice, options=("episode", "step"))
     target_index: str = _setting("independent", checks.choice, options=("independent", "acting"))
     optimism: int = _setting(1, checks.whole, high=1024)
+    optimistic_target: bool = _setting(True, checks.flag)
     loss_samples: int = _setting(0, checks.whole, low=0, high=4096)
     prior_scale: float = _setting(10.0, checks.number, fixed=True)
     posterior_scale: float = _setting(1.0, checks.positive, fixed=True)
@@ -49,6 +50,8 @@ class Settings:
     updates_per_step: float = _setting(1.0, checks.number, high=1000)
     updates_per_call: int = _setting(4, checks.whole, high=64)
     target_period: int = _setting(4, checks.whole)
+    target_rate: float = _setting(1.0, checks.number, low=1e-6, high=1)
+    cap_values: bool = _setting(False, checks.flag)
     average_over: int = _setting(0, checks.whole, fixed=True, low=0)
     layer_norm: bool = _setting(False, checks.flag, fixed=True)
     sparse_updates: bool = _setting(False, checks.flag, fixed=True)
@@ -67,6 +70,10 @@ class Settings:
             if chosen.get(spec.name) is not None
         }
         return replace(self, **checked)
+
+    @property
+    def n_target_indices(self) -> int:
+        return self.optimism if self.optimistic_target else 1
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -91,12 +98,17 @@ _PAPER_PIXELS = replace(
 )
 _AUTO = replace(
     _PAPER,
-    prior_scale=3.0,
+    resample="step",
+    optimism=5,
+    optimistic_target=False,
+    prior_scale=1.5,
     double_q=False,
     batch_size=64,
     learning_starts=256,
     updates_per_call=8,
     target_period=8,
+    target_rate=0.25,
+    cap_values=True,
     average_over=1000,
     layer_norm=True,
     sparse_updates=True,

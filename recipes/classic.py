@@ -30,7 +30,7 @@ class Task:
     reward_factor: float = 1
 
     def make(self, seed: int) -> gymnasium.Env:
-        own_map = {"mapping_seed": seed} if "DeepSea" in self.env_id else {}
+        own_map: dict[str, Any] = {"mapping_seed": seed} if "DeepSea" in self.env_id else {}
         env = gymnasium.make(self.env_id, **self.kwargs, **own_map)
         if self.observation_factor != 1:
             unbounded = gymnasium.spaces.Box(-np.inf, np.inf, env.observation_space.shape)
@@ -100,7 +100,9 @@ def main(argv: list[str] | None = None) -> None:
             for seed in args.seeds:
                 name = f"{task_name}-{int(task.steps * args.fraction)}-{agent}-seed{seed}"
                 is_peer = agent == SB3
-                scores.append(train_sb3(args, name, task, seed) if is_peer else train_ours(args, name, agent, task, seed))
+                scores.append(
+                    train_sb3(args, name, task, seed) if is_peer else train_ours(args, name, agent, task, seed)
+                )
                 rows.append({"task": task_name, "agent": agent, "seed": seed, "return": round(scores[-1], 4)})
             each = ", ".join(f"{score:.4g}" for score in scores)
             print(f"{task_name:<26}{agent:<11}median {statistics.median(scores):<9.4g}({each})", flush=True)

@@ -88,7 +88,9 @@ def main(argv: list[str] | None = None) -> None:
         run.logger.log_artifact(picture)
         solved_after = agent.metadata_.get("solved_after")
         run.finish({"solved": float(solved_after is not None), "training_episodes": agent.n_episodes_})
-        rows.append({"size": args.size, "agent": args.agent, "backend": backend, "seed": seed, "episodes": solved_after})
+        rows.append(
+            {"size": args.size, "agent": args.agent, "backend": backend, "seed": seed, "episodes": solved_after}
+        )
         outcome = "solved after" if solved_after else "not solved in"
         print(f"Seed {seed}: {outcome} {agent.n_episodes_} episodes. The picture is {picture}", flush=True)
     episodes = [row["episodes"] or float("inf") for row in rows]

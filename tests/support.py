@@ -86,7 +86,7 @@ class Clock(gymnasium.Env):
     def step(self, action):
         self.time += 1
         ended, odd = self.time == self.length, self.episode % 2 == 1
-        return np.array([self.episode, self.time], np.float32), float(self.time), ended and not odd, ended and odd, {}
+        return (np.array([self.episode, self.time], np.float32), float(self.time), ended and not odd, ended and odd, {})
 
 
 class Altered(gymnasium.Wrapper):

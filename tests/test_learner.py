@@ -25,8 +25,8 @@ def one_transition(**settings):
     return learner, here, there, batch
 
 
-@pytest.mark.parametrize("double_q", [False, True])
-def test_loss_of_each_update_by_hand_as_the_target_lags_and_is_synchronized(double_q):
+@pytest.mark.parametrize(("double_q", "ceiling"), [(False, np.inf), (True, np.inf), (False, -50.0)])
+def test_loss_of_each_update_by_hand_as_the_target_lags_and_is_synchronized(double_q, ceiling):
     learner, here, there, batch = one_transition(noise_scale=2.0, target_period=2, double_q=double_q)
     index, running = np.float32([1, 0, -1]), 0.0
     frozen = learner.forward([there], learner.state.weights)[0, 0] @ index
@@ -35,29 +35,31 @@ def test_loss_of_each_update_by_hand_as_the_target_lags_and_is_synchronized(doub
         if update == 2:
             assert abs(online.max() - frozen.max()) > 0.01
             frozen = online
-        y = 6 / 3 + 0.5 * (frozen[online.argmax()] if double_q else frozen.max())
+        y = 6 / 3 + 0.5 * min(frozen[online.argmax()] if double_q else frozen.max(), ceiling)
         mean, *spread = learner.forward([here], learner.state.weights)[0, 0, 1]
         expected = (mean - y) ** 2 + ((spread[0] - 1.2) ** 2 + (spread[1] - 1.6) ** 2) / 2
-        learner.update(learner.prepare(batch, 3.0, index.reshape(1, 1, 1, 3), np.zeros((1, 1, 0, 3), np.float32)))
+        learner.update(batch, index.reshape(1, 1, 1, 3), np.zeros((1, 1, 0, 3), np.float32), 3.0, ceiling)
         running = 0.99 * running + 0.01 * expected
         assert float(numpy(learner.state.loss)) == pytest.approx(running, rel=1e-4)
 
 
 def test_adam_by_hand():
     gradient = tensor(np.float32([1.5e-4, -1.0]))
-    step, first, second = optimizers.adam(gradient, gradient * 0, gradient * 0, tensor(np.int32(1)))
+    step, first, second = optimizers.adam(gradient, gradient * 0, gradient * 0, tensor(np.int32(1)), 1.0)
     np.testing.assert_allclose(numpy(step), [0.5, -1 / 1.00015], rtol=1e-3)
-    step, _, _ = optimizers.adam(gradient * 0, first, second, tensor(np.int32(2)))
+    step, _, _ = optimizers.adam(gradient * 0, first, second, tensor(np.int32(2)), 1.0)
     assert numpy(step)[1] == pytest.approx(-(0.09 / 0.19) / (0.000999 / 0.001999) ** 0.5, rel=1e-3)
     assert [float(numpy(optimizers.clip_factor(tensor(x)))) for x in (4.0, 400.0)] == pytest.approx([1, 0.5])
 
 
 def test_row_adam_moves_as_far_at_once_as_adam_does_over_the_idle_updates():
     gradient, second = tensor(np.float32([[0.3]])), tensor(np.float32([[0.01]]))
-    at_once, _ = optimizers.row_adam(gradient, second, tensor(np.int32([50])), tensor(np.int32(9050)))
+    at_once, _ = optimizers.row_adam(gradient, second, tensor(np.int32([50])), tensor(np.int32(9050)), 1.0)
     first, total = gradient * 0, 0.0
     for count in range(9001, 9120):
-        step, first, second = optimizers.adam(gradient * float(count == 9050), first, second, tensor(np.int32(count)))
+        step, first, second = optimizers.adam(
+            gradient * float(count == 9050), first, second, tensor(np.int32(count)), 1.0
+        )
         total += numpy(step).item()
     assert numpy(at_once).item() == pytest.approx(total, rel=0.01)
 

@@ -14,7 +14,9 @@ def call(function, *arrays):
     return ops.convert_to_numpy(function(*tensors))
 
 
-@pytest.mark.parametrize(("name", "expected"), [("gaussian", 1 + 4 + 9), ("sphere", 1 + 13 / 2), ("one_hot", (9 + 4) / 2)])
+@pytest.mark.parametrize(
+    ("name", "expected"), [("gaussian", 1 + 4 + 9), ("sphere", 1 + 13 / 2), ("one_hot", (9 + 4) / 2)]
+)
 def test_exact_loss_by_hand(name, expected):
     errors = np.array([[1, 2, -3]], np.float32)
     assert call(exact_loss, errors, IndexDistribution(name, 2)) == pytest.approx([expected])

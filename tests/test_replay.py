@@ -86,7 +86,10 @@ def test_a_full_ring_samples_its_newest_transitions_evenly(stacked, kept):
     assert frames.tolist() == list(range(101 - kept, 101))
     np.testing.assert_allclose(counts, 20_000 / kept, rtol=0.15)
     # Each transition has one perturbation, of length 1.
-    np.testing.assert_array_equal(batch.perturbations, batch.perturbations[first].repeat(counts, 0)[batch.observations[0][:, -1].ravel().argsort().argsort()])
+    np.testing.assert_array_equal(
+        batch.perturbations,
+        batch.perturbations[first].repeat(counts, 0)[batch.observations[0][:, -1].ravel().argsort().argsort()],
+    )
     np.testing.assert_allclose(np.abs(batch.perturbations), 1, rtol=1e-6)
 
 

@@ -14,6 +14,14 @@ def scaled(warm_up, later):
     return scaler(later)
 
 
+def watched(on_the_way, at_the_end):
+    scale = RewardScale()
+    for rewards, terminal in ((on_the_way, False), (at_the_end, True)):
+        for reward in rewards:
+            scale.watch(reward, terminal)
+    return scale
+
+
 def test_units_and_offsets_make_no_difference_even_to_a_feature_that_varies_late():
     vectors = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
     vectors[:50, 2] = 0.7
@@ -41,8 +49,13 @@ def test_one_hot_features_stay_sparse():
     ],
 )
 def test_reward_unit(on_the_way, at_the_end, unit):
-    scale = RewardScale()
-    for rewards, terminal in ((on_the_way, False), (at_the_end, True)):
-        for reward in rewards:
-            scale.watch(reward, terminal)
-    assert scale.unit == unit
+    assert watched(on_the_way, at_the_end).unit == unit
+
+
+@pytest.mark.parametrize(
+    ("on_the_way", "at_the_end", "ceiling"),
+    [([0], [], 1), ([0], [50], 1), ([-1, -100], [-1], 0), ([-1], [20], 1), ([2, 2], [2], 1 + 2 * 10)],
+)
+def test_value_ceiling_in_units(on_the_way, at_the_end, ceiling):
+    scale = watched(on_the_way, at_the_end)
+    assert scale.ceiling(0.9, scale.unit) == pytest.approx(ceiling)

@@ -44,10 +44,10 @@ class Agent(Estimator):
         self, env: Any = None, *, steps: int = 100_000, callbacks: Iterable[Callback] = (), verbose: bool = True
     ) -> Self:
         """Train for `steps` more, on `env` or else the last one. The arguments are those of `fit`."""
-        if self._state is None:
+        if not self.__sklearn_is_fitted__():
             return self.fit(env, steps=steps, callbacks=callbacks, verbose=verbose)
         steps, callbacks = checks.whole("steps", steps, low=0), _checked_callbacks(callbacks, verbose)
-        connection, in_use = self._connection, vars(self)["_params_in_use"]
+        connection, in_use = self._connection, self._params_in_use
         if self.env is not in_use["env"] or self.env_kwargs is not in_use["env_kwargs"]:
             connection = self._connect(self.env if env is None else env, connection)
         elif env is not None and not connection.is_from(env):
@@ -72,11 +72,17 @@ class Agent(Estimator):
             trainer.lanes.clear()
         self._stop_requested = self.interrupted_ = False
         error: BaseException | None = None
+        begun: list[Callback] = []
+
+        def end(callback: Callback) -> None:
+            if callback in begun:
+                callback.on_fit_end(self, error)
+
+        # Every callback is told of the end, in order, even if an earlier one raises.
         with interruption.watching(), ExitStack() as endings:
+            for callback in reversed(callbacks):
+                endings.callback(end, callback)
             try:
-                for callback in reversed(callbacks):
-                    endings.callback(lambda ended=callback: ended in begun and ended.on_fit_end(self, error))
-                begun: list[Callback] = []
                 for callback in callbacks:
                     callback.on_fit_begin(self, steps)
                     begun.append(callback)
@@ -247,18 +253,18 @@ class Agent(Estimator):
 
     def __getstate__(self) -> dict[str, Any]:
         pickled: dict[str, Any] = {"params": self.get_params(deep=False)}
-        if self._state is not None:
+        if self.__sklearn_is_fitted__():
             persistence.write_agent(file := io.BytesIO(), self, self._state, with_replay=True)
             source = self._connection.source
-            pickled |= {"file": file.getvalue(), "source": source, "in_use": vars(self)["_params_in_use"]}
+            pickled |= {"file": file.getvalue(), "source": source, "in_use": self._params_in_use}
         return pickled
 
     def __setstate__(self, pickled: Mapping[str, Any]) -> None:
-        vars(self).update(pickled["params"])
+        self.__dict__.update(pickled["params"])
         if "file" in pickled:
             with reading(io.BytesIO(pickled["file"]), "the pickled agent") as reader:
                 persistence.restore_agent(self, reader, pickled["source"], pickled["in_use"]["torso"])
-            vars(self)["_params_in_use"] = pickled["in_use"]
+            self._params_in_use = pickled["in_use"]
 
 
 def _checked_callbacks(callbacks: Any, verbose: bool) -> list[Callback]:

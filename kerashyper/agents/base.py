@@ -45,6 +45,8 @@ class Estimator(BaseEstimator):
     updates_per_step: float | None = None
     updates_per_call: int | None = None
     target_period: int | None = None
+    target_rate: float | None = None
+    cap_values: bool | None = None
     average_over: int | None = None
     layer_norm: bool | None = None
     sparse_updates: bool | None = None
@@ -55,8 +57,6 @@ class Estimator(BaseEstimator):
     mixed_precision: bool | None = None
 
     _make_network: ClassVar[Callable]
-    _state: ClassVar[Any] = None
-    _connection: ClassVar[Any] = None
 
     def _adapt_preset(self, settings: Settings) -> Settings:
         """What this kind of agent changes in every preset."""
@@ -73,7 +73,7 @@ class Estimator(BaseEstimator):
         self._adopt(state, connection)
 
     def _adopt(self, state: Fitted, connection: Connection) -> None:
-        vars(self).update(_state=state, _connection=connection, _params_in_use=self.get_params(deep=False))
+        self._state, self._connection, self._params_in_use = state, connection, self.get_params(deep=False)
 
     def _resolve_settings(self, task: Task) -> Settings:
         parts, n_actions = ObservationCodec(task.observation_space).parts, ActionCodec(task.action_space).n
@@ -81,7 +81,9 @@ class Estimator(BaseEstimator):
         settings = preset.override(self.get_params(deep=False))
         bytes_a_slot = slot_bytes(parts, n_actions, settings.index_dim, task.frame_stack)
         if self.buffer_size is None:
-            settings = replace(settings, buffer_size=min(settings.buffer_size, int(DEFAULT_REPLAY_BYTES / bytes_a_slot)))
+            settings = replace(
+                settings, buffer_size=min(settings.buffer_size, int(DEFAULT_REPLAY_BYTES / bytes_a_slot))
+            )
         check_replay_fits(settings.buffer_size, bytes_a_slot)
         needed = settings.n_step + 2 * stack_depth(parts, task.frame_stack) + 1
         checks.whole("buffer_size", settings.buffer_size, low=needed)
@@ -89,7 +91,7 @@ class Estimator(BaseEstimator):
 
     def _apply_changed_params(self) -> None:
         """Let `set_params` reach a run that is under way, or say that it cannot."""
-        params, in_use = self.get_params(deep=False), vars(self)["_params_in_use"]
+        params, in_use = self.get_params(deep=False), self._params_in_use
         changed = [name for name, value in params.items() if not _is_same(value, in_use[name])]
         if not changed:
             return
@@ -111,11 +113,11 @@ class Estimator(BaseEstimator):
         return type(self)(**shared, **copy.deepcopy(params))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return self._state is not None
+        return hasattr(self, "_state")
 
     @property
     def _fitted(self) -> Fitted:
-        if self._state is None:
+        if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` or `setup` first.")
         return self._state
 

@@ -28,7 +28,7 @@ def play(
     # Each lane plays a fixed share, since taking the first episodes to end would favour short ones.
     owed = [len(share) for share in np.array_split(range(episodes), driver.n_lanes)]
     latest: dict[int, Outcome] = {}
-    indices, totals, lengths, returns = {}, {}, {}, []
+    totals, lengths, indices, returns = [0.0] * len(lanes), [0] * len(lanes), {}, []
     redraws = policy.learner.settings.resample == "step"
 
     def finish(lane: int) -> None:
@@ -42,7 +42,7 @@ def play(
             latest[start.lane], totals[start.lane], lengths[start.lane] = start, 0.0, 0
         actions = [0] * len(lanes)
         encoded = [policy.observations.encode(outcome.observation) for outcome in latest.values()]
-        values = policy.coefficients(encoded, greedy=not explore) if encoded else []
+        values = policy.coefficients(encoded, greedy=not explore) if encoded else np.empty(0)
         for (lane, outcome), coefficients in zip(latest.items(), values, strict=True):
             allowed = policy.actions.mask(outcome.observation, outcome.mask)
             if explore and (redraws or lengths[lane] == 0):

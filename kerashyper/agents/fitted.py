@@ -44,7 +44,14 @@ class Fitted:
         self.learner = Learner(network, settings, convolutional=parts[0].kind == "image")
         self.policy = Policy(observations, actions, self.learner)
         self.replay = Replay(
-            parts, actions.n, settings.index_dim, settings.buffer_size, settings.n_step, settings.gamma, task.frame_stack, rng
+            parts,
+            actions.n,
+            settings.index_dim,
+            settings.buffer_size,
+            settings.n_step,
+            settings.gamma,
+            task.frame_stack,
+            rng,
         )
         self.trainer = Trainer(self.policy, self.replay, rng)
         self.feed = Feed(self.trainer)
@@ -60,7 +67,9 @@ class Fitted:
             "seed": self.seed,
             "torso": self._torso_config(),
             "generators": {name: rng.bit_generator.state for name, rng in self.rngs.items()},
-            "counters": {owner: {name: getattr(getattr(self, owner), name) for name in _COUNTERS[owner]} for owner in owners},
+            "counters": {
+                owner: {name: getattr(getattr(self, owner), name) for name in _COUNTERS[owner]} for owner in owners
+            },
             "reward_scale": asdict(self.trainer.rewards),
             "n_episodes": len(self.trainer.history["return"]),
             "evaluations": self.evaluations,
@@ -108,7 +117,11 @@ class Fitted:
         if saved["n_episodes"] * 8 > reader.n_bytes:
             raise ValueError(f"it is too small to hold {saved['n_episodes']:,} episodes")
         history = {name: np.zeros(saved["n_episodes"], dtype) for name, dtype in _HISTORY_TYPES.items()}
-        groups = {"learner": fitted.learner.arrays(), "history": history, **fitted._views("replay" in saved["counters"])}
+        groups = {
+            "learner": fitted.learner.arrays(),
+            "history": history,
+            **fitted._views("replay" in saved["counters"]),
+        }
         for group, arrays in groups.items():
             reader.read_into({f"{group}/{name}": array for name, array in arrays.items()})
         fitted.learner.restore(groups["learner"])

@@ -30,6 +30,7 @@ class HyperFQI(Agent):
     resample: str | None = None
     target_index: str | None = None
     optimism: int | None = None
+    optimistic_target: bool | None = None
     loss_samples: int | None = None
     prior_scale: float | None = None
     posterior_scale: float | None = None

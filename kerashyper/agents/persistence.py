@@ -14,7 +14,7 @@ from kerashyper.envs.source import EnvSource
 
 
 def write_agent(file: IO[bytes], agent: Estimator, state: Fitted, with_replay: bool) -> None:
-    in_use = vars(agent)["_params_in_use"]
+    in_use = agent._params_in_use
     params = {name: value.item() if isinstance(value, np.generic) else value for name, value in in_use.items()}
     if not isinstance(params["random_state"], int | None):
         params["random_state"] = state.seed

@@ -40,9 +40,7 @@ class Policy:
         """Coefficients for observations that are encoded but not yet scaled."""
         return self.forward(self.scale(stack(encoded)), greedy)[0]
 
-    def choose(
-        self, coefficients: np.ndarray, allowed: np.ndarray | None, indices: np.ndarray | None = None
-    ) -> int:
+    def choose(self, coefficients: np.ndarray, allowed: np.ndarray | None, indices: np.ndarray | None = None) -> int:
         """The action with the highest value under any of `indices`, or with the highest mean if there are none."""
         if indices is None:
             values = coefficients.dot(self.learner.distribution.mean)

@@ -121,7 +121,7 @@ class Trainer:
                 self.replay.extend(lane.trail, actions[outcome.lane], reward, True)
             else:
                 if settings.life_loss_is_terminal and outcome.lives is not None:
-                    terminal, lane.lives = lane.lives is not None and outcome.lives < lane.lives, outcome.lives
+                    terminal, lane.lives = (lane.lives is not None and outcome.lives < lane.lives, outcome.lives)
                 encoded, lane.coefficients, prior, lane.allowed = next(looks)
                 self.replay.extend(lane.trail, actions[outcome.lane], reward, terminal, encoded, prior, lane.allowed)
             self.rewards.watch(reward, outcome.terminated)
@@ -164,12 +164,14 @@ class Trainer:
         shape = (n_updates, settings.batch_size)
         batch = self.replay.sample(shape)
         if settings.target_index == "acting" and self.lanes:
-            acting = np.stack([lane.indices for lane in self.lanes.values()])
+            acting = np.stack([lane.indices[: settings.n_target_indices] for lane in self.lanes.values()])
             target_indices = acting[self.rng.integers(len(acting), size=shape)]
         else:
-            target_indices = learner.distribution.sample(self.rng, (*shape, settings.optimism))
+            target_indices = learner.distribution.sample(self.rng, (*shape, settings.n_target_indices))
         loss_indices = learner.distribution.sample(self.rng, (*shape, settings.loss_samples))
-        learner.update(learner.prepare(batch, self.unit, target_indices, loss_indices))
+        unit = self.unit
+        ceiling = self.rewards.ceiling(settings.gamma, unit) if settings.cap_values else math.inf
+        learner.update(batch, target_indices, loss_indices, unit, ceiling)
         if learner.n_updates % DIVERGENCE_CHECK_PERIOD < n_updates and not math.isfinite(learner.loss()):
             raise FloatingPointError(
                 f"Training has diverged: the loss is {learner.loss()} at step {self.n_steps}. "

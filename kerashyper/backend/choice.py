@@ -16,8 +16,7 @@ def choose_backend() -> None:
     chosen = os.environ.get("KERAS_BACKEND")
     if chosen in BACKENDS and find_spec(chosen) is None:
         raise ImportError(
-            f"KERAS_BACKEND is {chosen!r}, which is not installed. Run `pip install {chosen}`, "
-            "or unset KERAS_BACKEND."
+            f"KERAS_BACKEND is {chosen!r}, which is not installed. Run `pip install {chosen}`, or unset KERAS_BACKEND."
         )
     if chosen:
         return

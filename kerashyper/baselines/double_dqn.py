@@ -22,6 +22,8 @@ class DoubleDQN(Agent):
     _make_network = point_network
 
     def _adapt_preset(self, settings: Settings) -> Settings:
-        no_hypermodel = replace(settings, index_dim=0, prior_scale=0.0, noise_scale=0.0, weight_penalty=0.0)
+        no_hypermodel = replace(
+            settings, index_dim=0, optimism=1, resample="episode", prior_scale=0.0, noise_scale=0.0, weight_penalty=0.0
+        )
         epsilon_steps = 100_000 if settings.clip_rewards else 10_000
         return replace(no_hypermodel, scale_prior=False, double_q=True, epsilon=0.05, epsilon_steps=epsilon_steps)

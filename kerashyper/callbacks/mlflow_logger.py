@@ -61,7 +61,7 @@ class MLflowLogger(Callback):
         with self._tolerating():
             self._open_run(agent)
             self._log_settings(agent)
-        self._step, self._episodes, self._evaluations = agent.n_steps_, agent.n_episodes_, len(agent.evaluations_)
+        self._step, self._episodes, self._evaluations = (agent.n_steps_, agent.n_episodes_, len(agent.evaluations_))
         self._time = self._written_at = time.monotonic()
 
     def _open_run(self, agent: Agent) -> None:
@@ -87,7 +87,7 @@ class MLflowLogger(Callback):
     def _log_settings(self, agent: Agent) -> None:
         from mlflow.entities import Param, RunTag
 
-        source = agent._connection.source
+        source: Any = agent._connection.source
         env = source.given if isinstance(source.given, str) else getattr(source.given, "__name__", source.given)
         described = {"agent": type(agent).__name__, "env": env, "preset": agent.preset, "seed": agent._fitted.seed}
         if source.kwargs:
@@ -114,7 +114,9 @@ class MLflowLogger(Callback):
     def _add_points(self, agent: Agent) -> None:
         """Each point is a mean over the episodes since the last, so short episodes cost no more to track."""
         step, now, history = agent.n_steps_, time.monotonic(), agent.history_
-        points = [("evaluation_return", each["return"], each["step"]) for each in agent.evaluations_[self._evaluations :]]
+        points = [
+            ("evaluation_return", each["return"], each["step"]) for each in agent.evaluations_[self._evaluations :]
+        ]
         if count := agent.n_episodes_ - self._episodes:
             points.append(("return", sum(history["return"][-count:]) / count, step))
         # These change slowly, so short runs log them less often.
@@ -131,7 +133,9 @@ class MLflowLogger(Callback):
         # MLflow stores a NumPy integer step as bytes.
         stamp = int(time.time() * 1000)
         self._pending += [
-            (key, float(value), stamp, int(step)) for key, value, step in points if step > self._logged_up_to.get(key, -1)
+            (key, float(value), stamp, int(step))
+            for key, value, step in points
+            if step > self._logged_up_to.get(key, -1)
         ]
 
     def _write(self) -> None:

@@ -25,9 +25,7 @@ class DeepSea(gymnasium.Env):
         right_action: The action that moves right in each cell, of shape (N, N).
     """
 
-    def __init__(
-        self, size: int = 20, mapping_seed: int = 0, stochastic: bool = False, one_hot: bool = False
-    ) -> None:
+    def __init__(self, size: int = 20, mapping_seed: int = 0, stochastic: bool = False, one_hot: bool = False) -> None:
         self.size = size = checks.whole("size", size, high=1000)
         self.stochastic = checks.flag("stochastic", stochastic)
         self.one_hot = checks.flag("one_hot", one_hot)

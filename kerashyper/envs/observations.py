@@ -68,7 +68,8 @@ class ObservationCodec:
 
     def split(self, batch: Any) -> list[Any]:
         """Return the observations in a list or array of them, or in a batch as a vector env gives it."""
-        if isinstance(batch, {spaces.Dict: dict, spaces.Tuple: tuple}.get(type(self.space), ())):
+        is_dict = isinstance(self.space, spaces.Dict) and isinstance(batch, dict)
+        if is_dict or (isinstance(self.space, spaces.Tuple) and isinstance(batch, tuple)):
             return list(iterate(batch_space(self.space), batch))
         rows = batch if isinstance(batch, list | tuple) else np.asarray(batch)
         shape = self.space.shape
@@ -117,9 +118,7 @@ def _pick(observation: Any, path: Path) -> Any:
         try:
             observation = observation[key]
         except (KeyError, IndexError, TypeError):
-            raise ValueError(
-                f"{_name(path[:depth])} has no entry {key!r}, which its space declares."
-            ) from None
+            raise ValueError(f"{_name(path[:depth])} has no entry {key!r}, which its space declares.") from None
     return observation
 
 

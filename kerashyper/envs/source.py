@@ -82,6 +82,7 @@ class EnvSource:
 
     def registered_id(self, opened: Env | None) -> tuple[str, dict[str, Any]] | None:
         """An id and JSON keyword arguments that make this env again, if there are such."""
+        found: tuple[str, dict[str, Any]] | None
         if isinstance(self.given, str):
             spec = None if opened is None else opened.unwrapped.spec
             found = (spec.id if spec else self.given), self.kwargs

@@ -66,7 +66,9 @@ class BuiltInTorso(Torso):
         self.built = True
 
     def _dense(self, width: int, units: int, rng: np.random.Generator) -> keras.layers.Dense:
-        layer = keras.layers.Dense(units, kernel_initializer=xavier(rng), bias_initializer=zeros, dtype=self.dtype_policy)
+        layer = keras.layers.Dense(
+            units, kernel_initializer=xavier(rng), bias_initializer=zeros, dtype=self.dtype_policy
+        )
         layer.build((None, width))
         return layer
 

@@ -43,7 +43,7 @@ def test_nothing_between_steps_changes_the_course_of_training(kind):
             np.random.rand(), random.random()  # noqa: NPY002
             if agent.n_steps_ % 25 == 0:
                 observation = np.full(4, 9.0)
-                agent.act(observation, explore=True), agent.predict([observation]), agent.q_values(observation)
+                (agent.act(observation, explore=True), agent.predict([observation]), agent.q_values(observation))
                 agent.evaluate(episodes=1, explore=True), agent.save("agent.kh"), agent.network_
 
     globals_before = random.getstate(), np.random.get_state()[1].tolist()  # noqa: NPY002

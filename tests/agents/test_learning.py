@@ -89,7 +89,9 @@ def test_the_users_torso_learns_and_its_prior_differs_and_stays_frozen():
     def torso(shape):
         seeded = keras.initializers.HeNormal(seed=1)
         layers = [keras.layers.Dense(16, "relu", kernel_initializer=seeded, kernel_regularizer="l2")]
-        return keras.Sequential([keras.Input(shape), *layers, keras.layers.BatchNormalization(), keras.layers.Dropout(0.5)])
+        return keras.Sequential(
+            [keras.Input(shape), *layers, keras.layers.BatchNormalization(), keras.layers.Dropout(0.5)]
+        )
 
     agent = fitted(lambda: Cue(spaces.Discrete(2), lambda cue, _: cue), 0, torso=torso, learning_rate=0.01)
     learnt, prior = agent.network_.torso.get_weights(), agent.network_.prior_torso.get_weights()

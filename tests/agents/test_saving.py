@@ -99,7 +99,10 @@ def test_an_id_that_would_import_a_module_is_not_restored(monkeypatch, tmp_path)
     [
         (lambda: rewrite(lambda m, _: m.update(version=archive.VERSION + 1)), "newer.*Upgrade"),
         (lambda: rewrite(lambda m, _: m["fitted"]["settings"].update(gamma=0.5), sign=False), "altered"),
-        (lambda: rewrite(lambda _, files: files.update({"learner/online_0.npy": files["learner/moments_0.npy"]})), "altered"),
+        (
+            lambda: rewrite(lambda _, files: files.update({"learner/online_0.npy": files["learner/moments_0.npy"]})),
+            "altered",
+        ),
         (lambda: rewrite(lambda _, files: files.update(bomb=bytes(10**7)), zipfile.ZIP_DEFLATED), "compressed"),
         (lambda: rewrite(lambda m, _: m["fitted"].update(n_episodes=10**12)), "too small"),
         (lambda: rewrite(lambda m, _: m["fitted"]["settings"].update(index_dim=10**9)), "index_dim"),

@@ -216,7 +216,9 @@ def test_cached_priors_stay_true_as_features_start_to_vary():
     env.reset = lambda **kwargs: (env.env.reset(**kwargs)[0] * [1, 1000, 0], {})
     state = fitted(env, 100)._state
     slots = np.arange(state.replay.n_filled)
-    np.testing.assert_allclose(state.replay.priors[slots], state.policy.forward(state.replay.observations_at(slots))[1], atol=1e-4)
+    np.testing.assert_allclose(
+        state.replay.priors[slots], state.policy.forward(state.replay.observations_at(slots))[1], atol=1e-4
+    )
 
 
 def test_batches_of_changing_size_compile_only_for_powers_of_two(monkeypatch):

@@ -61,7 +61,11 @@ def test_evaluation_keeps_the_best_across_a_resume_and_stops_at_its_threshold(mo
 
 
 def test_a_callback_that_cannot_work_fails_before_training(tmp_path):
-    for callback, message in [(Evaluation(), "cannot be rebuilt"), (Checkpoint(tmp_path), "folder"), (print, "instance")]:
+    for callback, message in [
+        (Evaluation(), "cannot be rebuilt"),
+        (Checkpoint(tmp_path), "folder"),
+        (print, "instance"),
+    ]:
         with pytest.raises((ValueError, OSError, TypeError), match=message):
             collector(env := Clock(), callbacks=[callback])
         assert env.episode == -1
