@@ -58,6 +58,25 @@ class IndexDistribution:
         return coefficients @ self.mean, std
 
 
+class IndexStream:
+    """Indices for acting, drawn in blocks because single draws are slow. `n_drawn` is all of its state."""
+
+    BLOCK = 256
+
+    def __init__(self, distribution: IndexDistribution, seed: int) -> None:
+        self._distribution, self._seed, self.n_drawn = distribution, seed, 0
+        self._key: tuple[int, int] | None = None
+
+    def draw(self, count: int) -> np.ndarray:
+        """Return indices of shape (count, 1 + dim)."""
+        block, position = divmod(self.n_drawn, self.BLOCK)
+        if self._key != (block, count):
+            rng = np.random.default_rng([self._seed, block])
+            self._key, self._block = (block, count), self._distribution.sample(rng, (self.BLOCK, count))
+        self.n_drawn += 1
+        return self._block[position]
+
+
 def moments(coefficients: Any, index: str = "gaussian") -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and standard deviation of a hypermodel's output over its index.
 

@@ -107,7 +107,6 @@ _AUTO = replace(
     learning_starts=256,
     updates_per_call=8,
     target_period=8,
-    target_rate=0.25,
     cap_values=True,
     average_over=1000,
     layer_norm=True,
@@ -131,9 +130,10 @@ def preset_settings(preset: str, parts: list[Part], is_atari: bool) -> Settings:
     elif is_atari and has_large_image(parts):
         settings = _AUTO_PIXELS
     elif has_large_image(parts):
-        settings = replace(_AUTO, batch_size=32, learning_rate=2.5e-4)
+        settings = replace(_AUTO, batch_size=32, learning_rate=2.5e-4, target_rate=0.25)
     else:
-        settings = _AUTO
+        # States and grids are where an agent walks in exact circles, and a slower target keeps noise out of them.
+        settings = _AUTO if parts[0].kind == "vector" else replace(_AUTO, target_rate=0.25)
     if is_atari:
         settings = replace(settings, clip_rewards=True, life_loss_is_terminal=True, reward_scale=1.0)
     return settings

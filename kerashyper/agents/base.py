@@ -104,7 +104,7 @@ class Estimator(BaseEstimator):
         if new != old:
             state.learner.configure(new)
             for lane in state.trainer.lanes.values():
-                lane.indices = state.policy.draw_indices(state.trainer.rng)
+                lane.indices = state.trainer.draw_indices()
         in_use.update(params)
 
     def __sklearn_clone__(self) -> Self:
@@ -117,7 +117,7 @@ class Estimator(BaseEstimator):
 
     @property
     def _fitted(self) -> Fitted:
-        if not self.__sklearn_is_fitted__():
+        if not hasattr(self, "_state"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` or `setup` first.")
         return self._state
 

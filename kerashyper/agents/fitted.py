@@ -23,6 +23,7 @@ from kerashyper.settings import Settings
 
 _COUNTERS = {
     "trainer": ("n_steps", "updates_owed", "calibrated"),
+    "indices": ("n_drawn",),
     "learner": ("n_updates", "synced_at", "averaged_at"),
     "replay": ("n_slots", "n_transitions"),
 }
@@ -54,6 +55,7 @@ class Fitted:
             rng,
         )
         self.trainer = Trainer(self.policy, self.replay, rng)
+        self.indices = self.trainer.indices
         self.feed = Feed(self.trainer)
         self.evaluations: list[dict[str, float]] = []
         self.metadata: dict[str, Any] = {}

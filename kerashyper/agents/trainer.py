@@ -8,6 +8,7 @@ import numpy as np
 
 from kerashyper.agents.policy import Encoded, Policy, stack
 from kerashyper.envs.drivers import Outcome
+from kerashyper.indices import IndexStream
 from kerashyper.replay import Replay, Trail
 from kerashyper.scaling import RewardScale
 from kerashyper.settings import Settings
@@ -59,6 +60,7 @@ class Trainer:
 
     def __init__(self, policy: Policy, replay: Replay, rng: np.random.Generator) -> None:
         self.policy, self.learner, self.replay, self.rng = policy, policy.learner, replay, rng
+        self.indices = IndexStream(self.learner.distribution, int(rng.integers(2**63)))
         self.rewards = RewardScale()
         self.lanes: dict[Any, Lane] = {}
         self.history: dict[str, list] = {"return": [], "length": [], "step": []}
@@ -81,6 +83,9 @@ class Trainer:
         scale = self.settings.reward_scale
         return self.rewards.unit if isinstance(scale, str) else scale
 
+    def draw_indices(self) -> np.ndarray:
+        return self.indices.draw(self.learner.settings.optimism)
+
     def check(self, outcome: Outcome) -> Seen | None:
         """Encode an outcome's observation. A terminal one is never looked at, so it may be anything."""
         if outcome.terminated:
@@ -91,7 +96,7 @@ class Trainer:
     def begin(self, outcomes: list[Outcome], seen: list[Any]) -> None:
         for outcome, (encoded, coefficients, prior, allowed) in zip(outcomes, self._look(seen), strict=True):
             trail = self.replay.begin(encoded, prior, allowed)
-            indices = self.policy.draw_indices(self.rng)
+            indices = self.draw_indices()
             self.lanes[outcome.lane] = Lane(trail, indices, coefficients, allowed, outcome.lives)
 
     def choose(self, key: Any) -> int:
@@ -103,7 +108,7 @@ class Trainer:
         # An index lasts as long as the discount looks ahead, so that a long episode tries more than one.
         settings = self.learner.settings
         if settings.resample == "step" or self.rng.random() > settings.gamma:
-            lane.indices = self.policy.draw_indices(self.rng)
+            lane.indices = self.draw_indices()
         return self.policy.explore(lane.coefficients, lane.allowed, lane.indices, self.rng, self.n_steps)
 
     def record(self, outcomes: list[Outcome], seen: list[Seen | None], actions: Any) -> list[Episode]:

@@ -1,5 +1,6 @@
 """The backend seam on torch."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -25,15 +26,28 @@ def jit(fn: Callable, donate: bool = False, convolutional: bool = False) -> Call
 
 
 def _trace(flat_fn: Callable, tensors: list) -> Callable:
-    """Record the forward and backward kernels, and replay them without Keras or autograd in between.
+    """Record the forward and backward kernels, and replay them with no Keras, autograd or Python in between.
 
     That removes most of an eager step's cost, and unlike `torch.compile` needs no compiler or long warm-up.
     """
     # Aliases of one tensor would be recorded as one input.
-    graph = make_fx(flat_fn)(*(tensor.detach() for tensor in tensors))
+    tensors = [tensor.detach() for tensor in tensors]
+    graph = make_fx(flat_fn)(*tensors)
     graph.graph.eliminate_dead_code()
     graph.recompile()
-    return torch.no_grad()(graph.forward)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            script = torch.jit.trace(lambda *inputs: tuple(graph.forward(*inputs)), tensors, check_trace=False)
+    except RuntimeError:
+        # TorchScript cannot record a few kernels, such as a convolution's gradient. Python then calls each.
+        script = graph.forward
+
+    def replay(*inputs: Any) -> tuple:
+        # The optimizer would fuse kernels after a few calls, and a resumed run would then round differently.
+        with torch.no_grad(), torch.jit.optimized_execution(False):
+            return script(*inputs)
+
+    return replay
 
 
 def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list]:
