@@ -141,6 +141,11 @@ class Replay:
         return np.flatnonzero(self.oldest_serials[: self.n_filled] > max(self.n_slots - self.capacity, 0))
 
     @property
+    def slots_a_lane(self) -> int:
+        """The room that each env needs for its newest transition to be whole."""
+        return self.n_step + 2 * self.depth + 1
+
+    @property
     def n_filled(self) -> int:
         return min(self.n_slots, self.capacity)
 

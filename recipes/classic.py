@@ -54,6 +54,11 @@ RESCALED = {
     for name in ("CartPole", "MountainCar")
     for suffix, factors in {"obs-x1000": (1000, 1), "reward-x100": (1, 100), "reward-x0.01": (1, 0.01)}.items()
 }
+# Tasks for ablations, and for checking the defaults elsewhere. LunarLander needs `pip install box2d pygame-ce`.
+OTHERS = {
+    "CliffWalking": Task("CliffWalking-v1", 20_000, {"max_episode_steps": 200}),
+    "LunarLander": Task("LunarLander-v3", 60_000),
+}
 
 
 def train_ours(args: argparse.Namespace, name: str, agent: str, task: Task, seed: int) -> float:
@@ -83,9 +88,11 @@ def train_sb3(args: argparse.Namespace, name: str, task: Task, seed: int) -> flo
 
 
 def main(argv: list[str] | None = None) -> None:
-    tasks = TASKS | RESCALED
+    tasks = TASKS | RESCALED | OTHERS
     parser = make_parser(__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=tasks, help="default: all; the rescaled ones for HyperFQI alone")
+    parser.add_argument(
+        "--tasks", nargs="+", choices=tasks, help="default: the main table, and its rescaled tasks for HyperFQI"
+    )
     parser.add_argument("--agents", nargs="+", choices=[*AGENTS, SB3], default=[*AGENTS, SB3])
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5), help="default: 0 to 4")
     parser.add_argument("--fraction", type=float, default=1.0, help="train for this share of each task's steps")
@@ -95,7 +102,7 @@ def main(argv: list[str] | None = None) -> None:
 
     rows = []
     for agent in args.agents:
-        for task_name in args.tasks or (tasks if agent == "HyperFQI" else TASKS):
+        for task_name in args.tasks or (TASKS | RESCALED if agent == "HyperFQI" else TASKS):
             task, scores = tasks[task_name], []
             for seed in args.seeds:
                 name = f"{task_name}-{int(task.steps * args.fraction)}-{agent}-seed{seed}"

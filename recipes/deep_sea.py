@@ -56,8 +56,8 @@ def draw(agent: Agent, sea: DeepSea, path: Path) -> None:
     visits = np.array(agent.metadata_["visits"], float)
     panels = [
         ("Visits (white: none)", np.where(visits > 0, visits, np.nan), LogNorm()),
-        ("Mean value of the best action", values[0], None),
-        ("Spread of the least certain action", values[1], None),
+        ("Largest mean value", values[0], None),
+        ("Largest spread of a value", values[1], None),
     ]
     figure = Figure(figsize=(11, 3.5), layout="constrained")
     figure.suptitle(f"{type(agent).__name__} on DeepSea-{size} after {agent.n_episodes_} episodes")

@@ -37,7 +37,7 @@ class Agent(Estimator):
         """
         steps, callbacks = checks.whole("steps", steps, low=0), _checked_callbacks(callbacks, verbose)
         connection = self._connect(self.env if env is None else env)
-        self._start_afresh(Task.of(connection.env), connection)
+        self._start_afresh(Task.of(connection.env), connection, getattr(connection.env, "num_envs", 1))
         return self._train(steps, callbacks)
 
     def partial_fit(
@@ -70,7 +70,7 @@ class Agent(Estimator):
         driver, goes_on = connection.resume(state.seed, trainer.n_steps)
         if not goes_on:
             trainer.lanes.clear()
-        self._stop_requested = self.interrupted_ = False
+        self._stop_requested = False
         error: BaseException | None = None
         begun: list[Callback] = []
 
@@ -146,9 +146,11 @@ class Agent(Estimator):
         self._apply_changed_params()
         start = checked_outcome(lane, observation, {"action_mask": action_mask})
         info = {"action_mask": next_action_mask}
-        state.feed.add(start, action, checked_outcome(lane, next_observation, info, reward, terminated, truncated))
-        if learn:
-            state.trainer.learn_on_schedule(1)
+        outcome = checked_outcome(lane, next_observation, info, reward, terminated, truncated)
+        with loop.uninterrupted():
+            state.feed.add(start, action, outcome)
+            if learn:
+                state.trainer.learn_on_schedule(1)
         return self
 
     def learn(self, updates: int) -> Self:
@@ -157,13 +159,11 @@ class Agent(Estimator):
         self._apply_changed_params()
         if not len(trainer.replay.live_slots()):
             raise ValueError("There are no transitions to learn from. Call `observe` first.")
-        interruption, size = loop.Interruption(), trainer.updates_per_call
-        interruption.is_safe = False
-        with interruption.watching():
-            for n_updates in [size] * (updates // size) + [1] * (updates % size):
+        size = trainer.updates_per_call
+        # Each size of call is compiled anew, so the remainder goes one by one.
+        for n_updates in [size] * (updates // size) + [1] * (updates % size):
+            with loop.uninterrupted():
                 trainer.learn(n_updates)
-                if interruption.requested:
-                    raise KeyboardInterrupt
         return self
 
     def act(self, observation: Any, *, explore: bool = False, action_mask: Any = None, index: Any = None) -> Any:

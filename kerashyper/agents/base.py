@@ -18,7 +18,7 @@ from kerashyper.agents.fitted import Fitted
 from kerashyper.envs.actions import ActionCodec
 from kerashyper.envs.observations import ObservationCodec
 from kerashyper.envs.source import Task
-from kerashyper.replay import check_replay_fits, slot_bytes, stack_depth
+from kerashyper.replay import check_replay_fits, slot_bytes
 from kerashyper.settings import DEFAULT_REPLAY_BYTES, FIXED_SETTINGS, Settings, preset_settings
 
 
@@ -62,7 +62,7 @@ class Estimator(BaseEstimator):
         """What this kind of agent changes in every preset."""
         return settings
 
-    def _start_afresh(self, task: Task, connection: Connection) -> None:
+    def _start_afresh(self, task: Task, connection: Connection, n_lanes: int = 1) -> None:
         if self.torso is not None and (not callable(self.torso) or isinstance(self.torso, keras.layers.Layer)):
             raise TypeError(
                 "`torso` must be a function from an input shape to a new Keras model, since the prior needs a "
@@ -70,10 +70,12 @@ class Estimator(BaseEstimator):
             )
         settings = self._resolve_settings(task)
         state = Fitted(task, settings, _seed_from(self.random_state), type(self)._make_network, self.torso)
+        checks.whole("buffer_size", settings.buffer_size, low=n_lanes * state.replay.slots_a_lane)
         self._adopt(state, connection)
 
     def _adopt(self, state: Fitted, connection: Connection) -> None:
         self._state, self._connection, self._params_in_use = state, connection, self.get_params(deep=False)
+        self.interrupted_ = False
 
     def _resolve_settings(self, task: Task) -> Settings:
         parts, n_actions = ObservationCodec(task.observation_space).parts, ActionCodec(task.action_space).n
@@ -85,14 +87,14 @@ class Estimator(BaseEstimator):
                 settings, buffer_size=min(settings.buffer_size, int(DEFAULT_REPLAY_BYTES / bytes_a_slot))
             )
         check_replay_fits(settings.buffer_size, bytes_a_slot)
-        needed = settings.n_step + 2 * stack_depth(parts, task.frame_stack) + 1
-        checks.whole("buffer_size", settings.buffer_size, low=needed)
         return settings
 
     def _apply_changed_params(self) -> None:
         """Let `set_params` reach a run that is under way, or say that it cannot."""
-        params, in_use = self.get_params(deep=False), self._params_in_use
-        changed = [name for name, value in params.items() if not _is_same(value, in_use[name])]
+        in_use = self._params_in_use
+        # A changed env is for `partial_fit` to take up.
+        params = {name: getattr(self, name) for name in in_use if name not in ("env", "env_kwargs")}
+        changed = [name for name, value in params.items() if value is not in_use[name] and value != in_use[name]]
         if not changed:
             return
         state = self._fitted
@@ -193,7 +195,3 @@ def _seed_from(random_state: Any) -> int:
     if isinstance(random_state, np.random.Generator | np.random.RandomState):
         return int.from_bytes(random_state.bytes(7))
     return checks.whole("random_state", random_state, low=0)
-
-
-def _is_same(first: Any, second: Any) -> bool:
-    return first is second or (isinstance(first, str | int | float) and first == second)

@@ -35,6 +35,17 @@ class Interruption:
                 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Raise a Ctrl-C only after the block, which would leave the agent broken if it were cut short."""
+    interruption = Interruption()
+    interruption.is_safe = False
+    with interruption.watching():
+        yield
+    if interruption.requested:
+        raise KeyboardInterrupt
+
+
 def run(trainer: Trainer, driver: Driver, interruption: Interruption) -> Iterator[list[Episode]]:
     """Step the env and learn, for ever. After each step, yield the episodes that it ended."""
     lanes, decode = range(driver.n_lanes), trainer.policy.actions.decode

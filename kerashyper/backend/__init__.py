@@ -3,7 +3,8 @@
 - `jit(fn, donate=False, convolutional=False)`: compile a pure function of nested lists and tuples of arrays.
   With `donate`, the result may reuse the memory of the first argument, which must not be read again.
 - `value_and_grad(fn, tensors)`: the scalar `fn(tensors)` and its gradient for each tensor.
-- `fold(step, state, batches)`: `state = step(state, batch)` for each batch along the first axis.
+- `fold(step, state, batches, unroll)`: `state = step(state, batch)` for each batch along the first axis.
+  Without `unroll`, the backend may compile it as a loop.
 - `to_numpy(tensor)` and `device_of(tensor)`.
 - `prefers_matrix_convolutions()`: whether convolutions train faster when written as matrix products.
 """

@@ -25,8 +25,8 @@ def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list]:
     return jax.value_and_grad(fn)(tensors)
 
 
-def fold(step: Callable, state: Any, batches: Any) -> Any:
-    return jax.lax.scan(lambda state, batch: (step(state, batch), None), state, batches)[0]
+def fold(step: Callable, state: Any, batches: Any, unroll: bool = False) -> Any:
+    return jax.lax.scan(lambda state, batch: (step(state, batch), None), state, batches, unroll=unroll)[0]
 
 
 def device_of(tensor: Any) -> str:

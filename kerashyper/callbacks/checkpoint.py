@@ -1,5 +1,6 @@
 """Saving as training goes."""
 
+import math
 import warnings
 from pathlib import Path
 
@@ -39,12 +40,12 @@ class Checkpoint(Callback):
             self._save(agent)
 
     def on_fit_end(self, agent: Agent, error: BaseException | None) -> None:
-        # Weights that have diverged must not replace good ones.
-        if not isinstance(error, FloatingPointError):
-            self._save(agent)
+        self._save(agent)
 
     def _save(self, agent: Agent) -> None:
         self._saved_at = agent.n_steps_
+        if not math.isfinite(agent.loss_):
+            return  # Weights that have diverged must not replace good ones.
         try:
             agent.save(self.path, replay=self.replay)
         except OSError as error:

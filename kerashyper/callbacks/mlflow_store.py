@@ -33,12 +33,12 @@ def open_client(uri: str) -> Any:
 def experiment_id(client: Any, uri: str, name: str) -> str:
     from mlflow.exceptions import MlflowException
 
-    if client.get_experiment_by_name(name) is None:
+    if (experiment := client.get_experiment_by_name(name)) is None:
         # Artifacts belong beside a local store, not in whichever folder the program was started from.
         location = (Path(uri.removeprefix(SQLITE)).parent / "mlruns").as_uri() if uri.startswith(SQLITE) else None
         try:
             return client.create_experiment(name, location)
         except MlflowException:
-            if client.get_experiment_by_name(name) is None:
+            if (experiment := client.get_experiment_by_name(name)) is None:
                 raise
-    return client.get_experiment_by_name(name).experiment_id
+    return experiment.experiment_id

@@ -12,6 +12,7 @@ from kerashyper.backend import Tensor
 from kerashyper.learner.minibatch import Minibatch, Terms, pack
 from kerashyper.learner.update import LOSS_DECAY, State, Update
 from kerashyper.networks import QNetwork
+from kerashyper.networks.torsos import BuiltInTorso
 from kerashyper.replay import Batch
 from kerashyper.settings import Settings
 
@@ -43,8 +44,11 @@ class Learner:
         self._maths = maths = Update(self.network, settings)
         self.distribution = maths.distribution
 
+        # Inside a compiled loop, XLA's own convolutions are ten times slower on a CPU.
+        unroll = self._convolutional and not isinstance(self.network.torso, BuiltInTorso)
+
         def updates(state: State, target: list[Tensor], frozen: list[Tensor], batches: Minibatch) -> State:
-            return backend.fold(lambda state, batch: maths.step(state, target, frozen, batch), state, batches)
+            return backend.fold(lambda state, batch: maths.step(state, target, frozen, batch), state, batches, unroll)
 
         self._updates = backend.jit(updates, donate=True, convolutional=self._convolutional)
 

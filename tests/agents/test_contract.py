@@ -119,6 +119,7 @@ def test_set_params_reaches_a_run_or_says_that_it_cannot(kind):
         ({"batch_size": 0}, "batch_size=0"),
         ({"n_step": 2.5}, "n_step=2.5"),
         ({"buffer_size": 3, "n_step": 5}, "buffer_size=3"),
+        ({"env": gymnasium.make_vec("CartPole-v1", 8), "buffer_size": 10}, "buffer_size=10"),
         ({"double_q": "yes"}, "double_q='yes'"),
         ({"preset": "best"}, "preset='best'"),
         ({"random_state": -1}, "random_state=-1"),

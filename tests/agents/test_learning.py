@@ -42,6 +42,13 @@ def test_the_papers_variants_solve_deep_sea(settings):
     assert solves_deep_sea(HyperFQI, 8, episodes=500, preset="paper", **settings)
 
 
+def test_optimism_does_not_run_away_where_the_agent_can_walk_in_circles():
+    agent = HyperFQI("CliffWalking-v1", env_kwargs={"max_episode_steps": 100}, random_state=0)
+    assert agent.fit(steps=10_000, verbose=False).score(episodes=1) >= -17
+    # Every step costs, so no value can be positive.
+    assert agent.q_values(36)[0].max() < 0
+
+
 def test_cart_pole_is_learnt_in_any_units():
     def make():
         env = TransformReward(gymnasium.make("CartPole-v1"), lambda reward: reward / 100)

@@ -12,6 +12,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import kerashyper
 from kerashyper import HyperFQI
+from kerashyper.callbacks import Checkpoint
 from tests.envs.test_codecs import NESTED
 from tests.support import QUICK, Altered, Clock, Sampled, assert_same_state, collector, fitted, stored
 
@@ -96,9 +97,11 @@ def test_ctrl_c_finishes_the_step_and_a_second_one_breaks_into_the_env(signals, 
     assert agent.partial_fit(steps=10, verbose=False).n_steps_ == steps + 10
 
 
-def test_divergence_is_reported():
+def test_divergence_is_reported_and_never_checkpointed():
+    env = Altered(Sampled(), lambda r, step: (r[0], 1e38 if step > 400 else 1.0, *r[2:]))
     with pytest.raises(FloatingPointError, match="diverged"):
-        fitted(Altered(Sampled(), lambda r, _: (r[0], 1e38, *r[2:])), 3000, reward_scale=1.0)
+        fitted(env, 3000, reward_scale=1.0, callbacks=[Checkpoint("agent.kh", every=300)])
+    assert kerashyper.load("agent.kh").n_steps_ == 300
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
