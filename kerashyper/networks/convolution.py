@@ -59,8 +59,14 @@ def convolve_batch_last(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
     rows, columns, reach = images.shape[1] // stride, images.shape[2] // stride, size // stride
     blocks = ops.reshape(images[:, : rows * stride, : columns * stride], (channels, rows, stride, columns, stride, -1))
     blocks = ops.reshape(ops.transpose(blocks, (2, 4, 0, 1, 3, 5)), (stride * stride * channels, rows, columns, -1))
-    height, width = rows - reach + 1, columns - reach + 1
-    patches = ops.concatenate([blocks[:, i : i + height, j : j + width] for i in range(reach) for j in range(reach)])
-    kernel = ops.transpose(ops.reshape(kernel, (reach, stride, reach, stride, channels, filters)), (5, 0, 2, 1, 3, 4))
-    product = ops.matmul(ops.reshape(kernel, (filters, -1)), ops.reshape(patches, (size * size * channels, -1)))
-    return ops.reshape(product, (filters, height, width, -1))
+    kernel = ops.reshape(kernel, (reach, stride, reach, stride, channels, filters))
+    height, width, depth = rows - reach + 1, columns - reach + 1, blocks.shape[0]
+    windows = [(slice(None), slice(i, i + height), slice(j, j + width)) for i in range(reach) for j in range(reach)]
+    # Shift whichever is smaller: the inputs before the product, or the outputs after it.
+    if depth <= filters:
+        patches = ops.reshape(ops.concatenate([blocks[window] for window in windows]), (len(windows) * depth, -1))
+        product = ops.matmul(ops.reshape(ops.transpose(kernel, (5, 0, 2, 1, 3, 4)), (filters, -1)), patches)
+        return ops.reshape(product, (filters, height, width, -1))
+    kernel = ops.reshape(ops.transpose(kernel, (0, 2, 5, 1, 3, 4)), (-1, depth))
+    product = ops.reshape(ops.matmul(kernel, ops.reshape(blocks, (depth, -1))), (kernel.shape[0], rows, columns, -1))
+    return sum(part[window] for part, window in zip(ops.split(product, len(windows)), windows, strict=True))
