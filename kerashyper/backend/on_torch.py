@@ -20,7 +20,8 @@ def jit(fn: Callable, donate: bool = False, convolutional: bool = False) -> Call
     device = keras.ops.zeros(()).device
 
     def convert(leaf: Any) -> Any:
-        return torch.as_tensor(leaf, device=device) if isinstance(leaf, np.ndarray) else leaf
+        # torch refuses flipped views, such as an image turned from BGR to RGB.
+        return torch.as_tensor(np.require(leaf, None, "CW"), device=device) if isinstance(leaf, np.ndarray) else leaf
 
     return traced(fn, _trace, convert)
 

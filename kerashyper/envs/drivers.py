@@ -64,6 +64,13 @@ def _call(method: Any, fields: tuple[str, ...], *args: Any, **kwargs: Any) -> An
     return result
 
 
+def _mask_method(env: gymnasium.Env) -> Any:
+    """The env's `action_masks`, which is Stable-Baselines3's convention. An attribute serves as a method does."""
+    if not env.has_wrapper_attr("action_masks"):
+        return None
+    return lambda: masks() if callable(masks := env.get_wrapper_attr("action_masks")) else masks
+
+
 _RESET = ("observation", "info")
 _STEP = ("observation", "reward", "terminated", "truncated", "info")
 
@@ -78,7 +85,7 @@ class SingleDriver:
         self._seed: int | None = seed
         self._generator_state = generator_state
         self._ended = True
-        self._masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+        self._masks = _mask_method(env)
 
     def starts(self) -> list[Outcome]:
         if not self._ended:
@@ -123,13 +130,13 @@ class VectorDriver:
         # The attribute comes first, because ALE's vector env overwrites the metadata of every other one.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         if type(env.unwrapped).__module__.startswith("gymnasium.envs."):
-            mode = None
+            mode = None  # Gymnasium's native vector envs have no such attribute, and all reset on the next step.
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._seed: int | None = seed
         self._started: list[Outcome] = []
         self._ended = np.zeros(self.n_lanes, bool)
         self._abandoned = True
-        self._has_masks = any(e.has_wrapper_attr("action_masks") for e in getattr(env.unwrapped, "envs", ()))
+        self._has_masks = any(map(_mask_method, getattr(env.unwrapped, "envs", ())))
         if self._has_masks and self._mode is AutoresetMode.SAME_STEP:
             raise ValueError('In same-step autoreset mode, masks must come in info["action_mask"].')
 

@@ -37,7 +37,9 @@ class UserTorso(Torso):
     def features(self, encoded: list[Tensor]) -> Tensor:
         inputs = []
         for part, x in zip(self.parts.value, encoded, strict=True):
-            x = ops.one_hot(x, part.n_states) if part.kind == "state" else channels_last(x, part)
+            # torch's own one_hot reads its input's values, which a recording cannot do.
+            is_state = part.kind == "state"
+            x = ops.equal(x[:, None], ops.arange(part.n_states, dtype="int32")) if is_state else channels_last(x, part)
             inputs.append(ops.cast(x, "float32") / 255 if part.dtype == "uint8" else ops.cast(x, "float32"))
         return self.model(_one_or_all(inputs), training=False)
 

@@ -68,7 +68,7 @@ def picture(shape):
     def show(cue, rng):
         image = rng.integers(40, size=shape, dtype=np.uint8)
         image[:, cue * shape[1] // 2 :][:, : shape[1] // 2] += 200
-        return image
+        return image[::-1]  # A flipped view, as image code often gives.
 
     return lambda: Cue(spaces.Box(0, 255, shape, np.uint8), show)
 
