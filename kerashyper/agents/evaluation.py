@@ -42,7 +42,7 @@ def play(
             latest[start.lane], totals[start.lane], lengths[start.lane] = start, 0.0, 0
         actions = [0] * len(lanes)
         encoded = [policy.observations.encode(outcome.observation) for outcome in latest.values()]
-        values = policy.coefficients(encoded, greedy=not explore) if encoded else np.empty(0)
+        values: Any = policy.coefficients(encoded, greedy=not explore) if encoded else []
         for (lane, outcome), coefficients in zip(latest.items(), values, strict=True):
             allowed = policy.actions.mask(outcome.observation, outcome.mask)
             if explore and (redraws or lengths[lane] == 0):

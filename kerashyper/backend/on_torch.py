@@ -21,7 +21,8 @@ def jit(fn: Callable, donate: bool = False, convolutional: bool = False) -> Call
 
     def convert(leaf: Any) -> Any:
         # torch refuses flipped views, such as an image turned from BGR to RGB.
-        return torch.as_tensor(np.require(leaf, None, "CW"), device=device) if isinstance(leaf, np.ndarray) else leaf
+        is_array = isinstance(leaf, np.ndarray)
+        return torch.as_tensor(np.require(leaf, None, ["C", "W"]), device=device) if is_array else leaf
 
     return traced(fn, _trace, convert)
 
