@@ -1,3 +1,4 @@
+import gc
 import hashlib
 import json
 import resource
@@ -223,11 +224,18 @@ def test_saving_does_not_copy_the_replay():
 
 
 def test_acting_and_training_on_a_full_replay_keep_no_memory():
-    agent = fitted(partial(Sampled, length=500), 300, buffer_size=100)
+    env = Sampled(length=500)
+    agent, held = fitted(env, 300, buffer_size=100), []
 
     def work():
-        agent.partial_fit(steps=1500, verbose=False)
-        for _ in range(1500):
-            agent.act(np.zeros(3), explore=True)
+        # The first round replaces buffers of a fixed size, which tracing would count as new memory.
+        for _ in range(2):
+            agent.partial_fit(steps=1500, verbose=False)
+            for _ in range(1500):
+                agent.act(np.zeros(3), explore=True)
+            env.actions.clear()
+            gc.collect()
+            held.append(tracemalloc.get_traced_memory()[0])
 
-    assert traced_bytes(work)[0] < 40_000
+    traced_bytes(work)
+    assert held[1] - held[0] < 40_000
