@@ -6,11 +6,21 @@ from kerashyper import backend  # noqa: F401  Keras reads its backend once, so t
 
 # isort: split
 from kerashyper import baselines, callbacks
-from kerashyper.agents import HyperFQI
+from kerashyper.agents import HyperFQI, TabularHyperFQI
 from kerashyper.indices import moments
 from kerashyper.layers import HypermodelDense
 from kerashyper.loading import load
 from kerashyper.losses import HypermodelLoss, perturb
 
-__all__ = ["HyperFQI", "HypermodelDense", "HypermodelLoss", "baselines", "callbacks", "load", "moments", "perturb"]
+__all__ = [
+    "HyperFQI",
+    "HypermodelDense",
+    "HypermodelLoss",
+    "TabularHyperFQI",
+    "baselines",
+    "callbacks",
+    "load",
+    "moments",
+    "perturb",
+]
 __version__ = version("kerashyper")

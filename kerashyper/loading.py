@@ -6,15 +6,16 @@ from typing import Any
 
 import gymnasium
 
-from kerashyper.agents import Agent, HyperFQI
+from kerashyper import baselines
+from kerashyper.agents import Agent, HyperFQI, TabularHyperFQI
 from kerashyper.agents.connection import check_same_task
 from kerashyper.agents.persistence import restore_agent
 from kerashyper.archive import FilePath, reading
-from kerashyper.baselines import DoubleDQN
 from kerashyper.envs.source import EnvSource
 from kerashyper.networks import SavedTorso
 
-AGENTS = {agent.__name__: agent for agent in (HyperFQI, DoubleDQN)}
+AGENTS = {name: getattr(baselines, name) for name in baselines.__all__}
+AGENTS |= {"HyperFQI": HyperFQI, "TabularHyperFQI": TabularHyperFQI}
 
 
 def load(
@@ -26,7 +27,8 @@ def load(
         path: The file.
         env: The env to go on with. It is needed only for `partial_fit`, `evaluate` and `make_env`, and only if
             the agent's own was not a registered id with JSON arguments.
-        custom_objects: The custom Keras classes and functions that the torso uses, by name.
+        custom_objects: The custom Keras classes and functions that the torso uses, and the class of a
+            method of your own, by name.
         torso: The function that made the torso, for one that Keras cannot rebuild safely, as with `Lambda`.
 
     Raises:
@@ -34,8 +36,7 @@ def load(
     """
     with Path(path).expanduser().open("rb") as file, reading(file, str(path)) as reader:
         manifest, env_kwargs = reader.manifest, None
-        if manifest["class"] not in AGENTS:
-            raise ValueError(f"it holds a {manifest['class']}, which this release does not have")
+        kind = _class_of(manifest, custom_objects or {})
         saved_id = manifest["env"]["id"]
         # Any other id might be "module:Id", which imports the module.
         restores_id = saved_id in gymnasium.registry and (env is None or env == saved_id)
@@ -43,8 +44,20 @@ def load(
             env, env_kwargs = saved_id, manifest["env"]["kwargs"] or None
         if torso is None and manifest["fitted"]["torso"] is not None:
             torso = SavedTorso(manifest["fitted"]["torso"], custom_objects)
-        agent = AGENTS[manifest["class"]](env=env, env_kwargs=env_kwargs, torso=torso, **manifest["params"])
+        params = manifest["params"] | ({} if torso is None else {"torso": torso})
+        agent = kind(env=env, env_kwargs=env_kwargs, **params)
         restore_agent(agent, reader, None if env is None else EnvSource(env, env_kwargs), torso)
     if env is not None and not restores_id:
         check_same_task(agent._connection.env, agent._fitted.task)
     return agent
+
+
+def _class_of(manifest: dict[str, Any], custom_objects: dict[str, Any]) -> type[Agent]:
+    name = manifest["class"]
+    if manifest.get("own_method"):
+        if name not in custom_objects:
+            raise ValueError(f"it holds a {name}, which is not ours. Pass custom_objects={{{name!r}: {name}}}")
+        return custom_objects[name]
+    if name not in AGENTS:
+        raise ValueError(f"it holds a {name}, which this release does not have")
+    return AGENTS[name]

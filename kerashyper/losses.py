@@ -50,6 +50,17 @@ def best_value(coefficients: Tensor, indices: Tensor, allowed: Tensor, selector:
     return ops.take_along_axis(values(coefficients), best[:, None], axis=1)[:, 0]
 
 
+def add_bonus(coefficients: Tensor, size: float, threshold: float) -> Tensor:
+    """Add size · max(‖m‖ - threshold, 0) to each μ.
+
+    A network never fits m exactly, and without the threshold what is left at each familiar step would add up,
+    along a long path, to more than the bonus of the one unfamiliar step at its end.
+    """
+    mean, spread = coefficients[..., :1], coefficients[..., 1:]
+    length = ops.sqrt(ops.sum(spread * spread, axis=-1, keepdims=True))
+    return ops.concatenate([mean + size * ops.relu(length - threshold), spread], axis=-1)
+
+
 @keras.saving.register_keras_serializable(package="kerashyper")
 class HypermodelLoss(keras.losses.Loss):
     """The squared error of a `HypermodelDense` layer, averaged exactly over its index.

@@ -19,27 +19,31 @@ def clip_factor(squared_norm: Tensor) -> Tensor:
     return MAX_GRADIENT_NORM * ops.rsqrt(ops.maximum(squared_norm, MAX_GRADIENT_NORM**2))
 
 
-def adam(gradient: Tensor, first: Tensor, second: Tensor, count: Tensor, rate: float) -> tuple[Tensor, Tensor, Tensor]:
+def adam(
+    gradient: Tensor, first: Tensor, second: Tensor, count: Tensor, rate: float, epsilon: float = EPSILON
+) -> tuple[Tensor, Tensor, Tensor]:
     """Return the step to subtract, and the new moments, at update number `count`."""
     first = FIRST_DECAY * first + (1 - FIRST_DECAY) * gradient
     second = SECOND_DECAY * second + (1 - SECOND_DECAY) * (gradient * gradient)
-    return _step(first, second, count, rate / (1 - _power(FIRST_DECAY, count))), first, second
+    return _step(first, second, count, rate / (1 - _power(FIRST_DECAY, count)), epsilon), first, second
 
 
-def row_adam(gradient: Tensor, second: Tensor, elapsed: Tensor, count: Tensor, rate: float) -> tuple[Tensor, Tensor]:
+def row_adam(
+    gradient: Tensor, second: Tensor, elapsed: Tensor, count: Tensor, rate: float, epsilon: float = EPSILON
+) -> tuple[Tensor, Tensor]:
     """Return the step and the new second moment for rows whose last gradient came `elapsed` updates ago.
 
     Dense Adam pays out each gradient over the following updates, and decays the second moment of idle rows.
     This pays the same total at once and catches up on the decay, so that idle rows cost nothing.
     """
     second = _power(SECOND_DECAY, elapsed)[:, None] * second + (1 - SECOND_DECAY) * (gradient * gradient)
-    return _step(gradient, second, count, rate), second
+    return _step(gradient, second, count, rate, epsilon), second
 
 
-def _step(direction: Tensor, second: Tensor, count: Tensor, rate: Tensor) -> Tensor:
+def _step(direction: Tensor, second: Tensor, count: Tensor, rate: Tensor, epsilon: float) -> Tensor:
     # The bias correction is folded into the scalars, which spares passes over the weights.
     correction = ops.sqrt(1 - _power(SECOND_DECAY, count))
-    return direction * (rate * correction) / (ops.sqrt(second) + EPSILON * correction)
+    return direction * (rate * correction) / (ops.sqrt(second) + epsilon * correction)
 
 
 def _power(base: float, exponent: Tensor) -> Tensor:

@@ -114,9 +114,13 @@ class Replay:
         serials.append(arrival)
         self.n_transitions += 1
 
-    def sample(self, shape: tuple[int, ...]) -> Batch:
-        """Draw transitions uniformly, with replacement. Each array's shape begins with `shape`."""
-        return self.gather(self._draw_slots(int(np.prod(shape))).reshape(shape))
+    def sample(self, shape: tuple[int, ...], recency: float = 1.0) -> Batch:
+        """Draw transitions with replacement. Each array's shape begins with `shape`.
+
+        A share p^(1 / recency) of the draws comes from the newest share p of the replay, so 1 is uniform. The
+        chance depends on age alone and never on the outcome, so noisy rewards are not biased.
+        """
+        return self.gather(self._draw_slots(int(np.prod(shape)), recency).reshape(shape))
 
     def gather(self, slots: np.ndarray) -> Batch:
         actions, next_slots = self.actions.take(slots), self.next_slots.take(slots)
@@ -163,16 +167,20 @@ class Replay:
         views = {name: column[: self.n_filled] for name, column in columns.items()}
         return views | {"perturbations": self.perturbations[:drawn]}
 
-    def _draw_slots(self, count: int) -> np.ndarray:
-        slots = self._rng.integers(self.n_filled, size=count + count // 4)
+    def _draw_slots(self, count: int, recency: float) -> np.ndarray:
+        if recency == 1:
+            slots = self._rng.integers(self.n_filled, size=count + count // 4)
+        else:
+            ages = (self.n_filled * self._rng.random(count + count // 4) ** recency).astype(np.int64)
+            slots = self._slot(self.n_slots - ages)
         slots = slots[self.oldest_serials.take(slots) > max(self.n_slots - self.capacity, 0)][:count]
         if len(slots) == count:
             return slots
         if len(slots) > 0:
-            return np.concatenate([slots, self._draw_slots(count - len(slots))])
+            return np.concatenate([slots, self._draw_slots(count - len(slots), recency)])
         return self._rng.choice(self.live_slots(), count)
 
-    def _slot(self, serial: int) -> int:
+    def _slot(self, serial: Any) -> Any:
         return (serial - 1) % self.capacity
 
     def _claim(self, observation: list[np.ndarray]) -> int:

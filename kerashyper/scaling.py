@@ -62,7 +62,7 @@ class RewardScale:
             self.prize = max(self.prize, reward)
         elif reward == 0:
             self.has_free_steps = True
-        elif reward > self.gain_on_the_way or -reward > self.largest_on_the_way:
+        else:
             self.gain_on_the_way = max(self.gain_on_the_way, reward)
             self.largest_on_the_way = max(self.largest_on_the_way, abs(reward))
 

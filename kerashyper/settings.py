@@ -1,7 +1,7 @@
 """The presets, and the checks on each setting. `agents.HyperFQI` documents what the settings mean."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ from kerashyper import checks
 from kerashyper.envs.observations import Part
 from kerashyper.indices import INDEX_NAMES
 
-PRESETS = ("auto", "paper")
+PRESETS = ("auto", "explore", "paper")
 NATURE_MIN_SIDE = 36  # The smallest picture that the three Nature convolutions accept.
 DEFAULT_REPLAY_BYTES = 3.9e9
 
@@ -29,7 +29,7 @@ class Settings:
 
     index: str = _setting("sphere", checks.choice, fixed=True, options=INDEX_NAMES)
     index_dim: int = _setting(4, checks.whole, fixed=True, high=1024)
-    resample: str = _setting("episode", checks.choice, options=("episode", "step"))
+    resample: str = _setting("episode", checks.choice, options=("episode", "step", "reset"))
     target_index: str = _setting("independent", checks.choice, options=("independent", "acting"))
     optimism: int = _setting(1, checks.whole, high=1024)
     optimistic_target: bool = _setting(True, checks.flag)
@@ -37,6 +37,9 @@ class Settings:
     prior_scale: float = _setting(10.0, checks.number, fixed=True)
     posterior_scale: float = _setting(1.0, checks.positive, fixed=True)
     noise_scale: float = _setting(0.0, checks.number)
+    relative_noise: float = _setting(0.0, checks.number)
+    bonus: float = _setting(0.0, checks.number)
+    bonus_threshold: float = _setting(0.18, checks.number)
     weight_penalty: float = _setting(0.0, checks.number)
     epsilon: float = _setting(0.0, checks.number, high=1)
     epsilon_steps: int = _setting(0, checks.whole, low=0)
@@ -44,6 +47,9 @@ class Settings:
     n_step: int = _setting(1, checks.whole, fixed=True, high=1000)
     double_q: bool = _setting(True, checks.flag)
     learning_rate: float = _setting(1e-3, checks.positive)
+    table_boost: float = _setting(1.0, checks.positive)
+    adam_epsilon: float = _setting(1.5e-4, checks.positive)
+    recency: float = _setting(1.0, checks.number, low=1, high=100)
     batch_size: int = _setting(128, checks.whole, high=65_536)
     buffer_size: int = _setting(1_000_000, checks.whole, fixed=True, high=2**31 - 1)
     learning_starts: int = _setting(128, checks.whole, low=0)
@@ -71,12 +77,14 @@ class Settings:
         }
         return replace(self, **checked)
 
+    def for_baseline(self) -> "Settings":
+        """These settings less what is particular to HyperFQI: one index an episode, and a prior of size 1."""
+        acting = replace(self, resample="reset", optimism=1, noise_scale=0.0, weight_penalty=0.0)
+        return replace(acting, relative_noise=0.0, bonus=0.0, prior_scale=1.0, posterior_scale=1.0, scale_prior=True)
+
     @property
     def n_target_indices(self) -> int:
         return self.optimism if self.optimistic_target else 1
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 FIXED_SETTINGS = tuple(spec.name for spec in fields(Settings) if spec.metadata["fixed"])
@@ -115,6 +123,22 @@ _AUTO = replace(
     scale_prior=True,
     reward_scale="auto",
 )
+_EXPLORE = replace(
+    _AUTO,
+    index_dim=8,
+    optimism=1,
+    prior_scale=0.8,
+    relative_noise=1.0,
+    bonus=3.0,
+    learning_rate=1.7e-3,
+    table_boost=3.0,
+    adam_epsilon=1.4e-3,
+    recency=2.0,
+    updates_per_step=2.0,
+    updates_per_call=4,
+    target_period=4,
+    layer_norm=False,
+)
 # A target that is at most 5 updates old picks nearly the same action as the online network, for a fifth less work.
 _AUTO_PIXELS = replace(_PAPER_PIXELS, double_q=False, average_over=1000)
 
@@ -127,6 +151,8 @@ def preset_settings(preset: str, parts: list[Part], is_atari: bool) -> Settings:
     checks.choice("preset", preset, PRESETS)
     if preset == "paper":
         settings = _PAPER_PIXELS if has_large_image(parts) else _PAPER
+    elif preset == "explore":
+        settings = replace(_EXPLORE, batch_size=32, learning_rate=2.5e-4) if has_large_image(parts) else _EXPLORE
     elif is_atari and has_large_image(parts):
         settings = _AUTO_PIXELS
     elif has_large_image(parts):

@@ -10,18 +10,25 @@ import numpy as np
 from gymnasium import spaces
 
 from kerashyper import HyperFQI
+from kerashyper.agents import NeuralAgent
 
 QUICK = {"learning_starts": 32, "batch_size": 8, "updates_per_call": 2, "random_state": 0}
 SEA = "kerashyper/DeepSea-v0"
 
 
-def fitted(env="CartPole-v1", steps=64, kind=HyperFQI, callbacks=(), **settings):
-    return kind(env, **QUICK | settings).fit(steps=steps, verbose=False, callbacks=callbacks)
+def usual_env(kind):
+    return "CartPole-v1" if issubclass(kind, NeuralAgent) else "FrozenLake-v1"
 
 
-def collector(env="CartPole-v1", steps=64, **settings):
+def fitted(env=None, steps=64, kind=HyperFQI, callbacks=(), **settings):
+    quick = QUICK if issubclass(kind, NeuralAgent) else {"random_state": 0, "horizon": 10}
+    agent = kind(usual_env(kind) if env is None else env, **quick | settings)
+    return agent.fit(steps=steps, verbose=False, callbacks=callbacks)
+
+
+def collector(env=None, steps=64, kind=HyperFQI, **settings):
     """An agent that is still warming up, so that nothing has to be compiled."""
-    return fitted(env, steps, learning_starts=10**6, **settings)
+    return fitted(env, steps, kind, **settings | ({"learning_starts": 10**6} if issubclass(kind, NeuralAgent) else {}))
 
 
 def everything(agent):

@@ -84,3 +84,18 @@ def test_matrix_convolution_equals_the_backends(size, stride):
     images, kernel = rng.random((2, 23, 18, 3), np.float32), rng.random((size, size, 3, 5), np.float32)
     ours = numpy(convolve_batch_last(tensor(images.transpose(3, 1, 2, 0).copy()), tensor(kernel), stride))
     np.testing.assert_allclose(ours.transpose(3, 1, 2, 0), numpy(ops.conv(images, kernel, stride)), rtol=1e-4)
+
+
+def test_bonus_and_relative_noise_by_hand():
+    settings = {"bonus": 2.0, "bonus_threshold": 0.5, "relative_noise": 0.5, "double_q": False}
+    learner, here, there, batch = one_transition(**settings)
+    plain, _, exploring = learner.forward([there], learner.target)[:, 0]
+    bonuses = 2 * np.maximum(np.linalg.norm(plain[:, 1:], axis=1) - 0.5 * 10, 0)
+    assert bonuses.max() > 0
+    np.testing.assert_allclose(exploring - plain, np.outer(bonuses, [1, 0, 0]), atol=1e-5)
+    y = 6 / 3 + 0.5 * (plain @ [1, 0, -1] + bonuses).max()
+    mean, *spread = learner.forward([here], learner.target)[0, 0, 1]
+    learner.update(batch, np.float32([[[[1, 0, -1]]]]), np.zeros((1, 1, 0, 3), np.float32), 3.0)
+    # The reward is 2 units, so the perturbation (0.6, 0.8) has size 1.
+    expected = (mean - y) ** 2 + ((spread[0] - 0.6) ** 2 + (spread[1] - 0.8) ** 2) / 2
+    assert learner.loss() == pytest.approx(expected, rel=1e-4)

@@ -99,3 +99,14 @@ def test_atari_replay_keeps_each_frame_once():
     replay.n_slots = 1024
     assert sum(column.nbytes for column in replay.columns().values()) == 1024 * slot_bytes(parts, 18, 4, True)
     assert 3.5e9 < 500_000 * slot_bytes(parts, 18, 4, True) < 3.8e9
+
+
+def test_recency_favours_the_newest_transitions_by_a_power_law_even_after_the_ring_wraps():
+    replay = make_replay(1000)
+    play(replay, [(0, "step")] * 2500, zero_padding=False)
+    ages = 2501 - replay.sample((50_000,), recency=2).observations[0][:, -1].ravel()
+    # The newest observation has no transition yet, and would have had a share of √(1/1000).
+    lost = 0.001**0.5
+    assert (ages.min(), ages.max()) == (1, 999)
+    for share in (0.01, 0.25):
+        assert (ages < 1000 * share).mean() == pytest.approx((share**0.5 - lost) / (1 - lost), abs=0.01)

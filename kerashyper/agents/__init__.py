@@ -2,5 +2,8 @@
 
 from kerashyper.agents.agent import Agent
 from kerashyper.agents.hyperfqi import HyperFQI
+from kerashyper.agents.neural.agent import NeuralAgent
+from kerashyper.agents.tabular.agent import TabularAgent
+from kerashyper.agents.tabular.hyperfqi import TabularHyperFQI
 
-__all__ = ["Agent", "HyperFQI"]
+__all__ = ["Agent", "HyperFQI", "NeuralAgent", "TabularAgent", "TabularHyperFQI"]

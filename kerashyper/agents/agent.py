@@ -53,6 +53,7 @@ class Agent(Estimator):
         elif env is not None and not connection.is_from(env):
             connection = self._connect(env, connection)
         check_same_task(connection.env, self._fitted.task)
+        self._fitted.check_room_for(getattr(connection.env, "num_envs", 1))
         self._apply_changed_params()
         self._adopt(self._fitted, connection)
         return self._train(steps, callbacks)
@@ -153,19 +154,6 @@ class Agent(Estimator):
                 state.trainer.learn_on_schedule(1)
         return self
 
-    def learn(self, updates: int) -> Self:
-        """Make `updates` gradient steps on the transitions stored so far."""
-        trainer, updates = self._fitted.trainer, checks.whole("updates", updates, low=0)
-        self._apply_changed_params()
-        if not len(trainer.replay.live_slots()):
-            raise ValueError("There are no transitions to learn from. Call `observe` first.")
-        size = trainer.updates_per_call
-        # Each size of call is compiled anew, so the remainder goes one by one.
-        for n_updates in [size] * (updates // size) + [1] * (updates % size):
-            with loop.uninterrupted():
-                trainer.learn(n_updates)
-        return self
-
     def act(self, observation: Any, *, explore: bool = False, action_mask: Any = None, index: Any = None) -> Any:
         """Return a member of the action space: by default, the action with the highest mean value.
 
@@ -180,10 +168,10 @@ class Agent(Estimator):
         encoded = policy.observations.encode(observation)
         allowed = policy.actions.mask(observation, action_mask)
         if index is None and not explore:
-            return policy.actions.decode(policy.choose(policy.coefficients([encoded], greedy=True)[0], allowed))
+            return policy.actions.decode(policy.choose(policy.appraise([encoded], greedy=True)[0], allowed))
         indices = policy.draw_indices(rng) if index is None else policy.with_leading_one(index)
-        coefficients = policy.coefficients([encoded], greedy=False)[0]
-        return policy.actions.decode(policy.explore(coefficients, allowed, indices, rng, state.trainer.n_steps))
+        appraisal = policy.appraise([encoded], greedy=False)[0]
+        return policy.actions.decode(policy.explore(appraisal, allowed, indices, rng, state.trainer.n_steps))
 
     def sample_index(self) -> np.ndarray:
         """Draw an `index` for `act`, of shape (optimism, index_dim)."""
@@ -198,15 +186,14 @@ class Agent(Estimator):
             raise ValueError(f"There are {len(rows)} observations, but {len(masks)} action masks.")
         if not rows:
             return policy.actions.members[:0].copy()
-        batch = policy.coefficients([policy.observations.encode(row) for row in rows], greedy=True)
+        batch = policy.appraise([policy.observations.encode(row) for row in rows], greedy=True)
         allowed = map(policy.actions.mask, rows, masks)
         return policy.actions.members[list(map(policy.choose, batch, allowed))]
 
     def q_values(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the standard deviation of each action's value, in the units of the reward."""
         policy = self._fitted.policy
-        coefficients = policy.coefficients([policy.observations.encode(observation)], greedy=True)[0]
-        return policy.learner.distribution.moments(coefficients * self._fitted.trainer.unit)
+        return policy.moments(policy.appraise([policy.observations.encode(observation)], greedy=True)[0])
 
     def make_env(self, env: Any = None) -> Env:
         """Return a new env like the training env, or else `env`, preprocessed as in training."""
@@ -263,8 +250,9 @@ class Agent(Estimator):
         self.__dict__.update(pickled["params"])
         if "file" in pickled:
             with reading(io.BytesIO(pickled["file"]), "the pickled agent") as reader:
-                persistence.restore_agent(self, reader, pickled["source"], pickled["in_use"]["torso"])
-            self._params_in_use = pickled["in_use"]
+                persistence.restore_agent(self, reader, pickled["source"], pickled["in_use"].get("torso"))
+            # A pickle from an earlier release lacks the newer parameters.
+            self._params_in_use |= pickled["in_use"]
 
 
 def _checked_callbacks(callbacks: Any, verbose: bool) -> list[Callback]:

@@ -29,7 +29,6 @@ def play(
     owed = [len(share) for share in np.array_split(range(episodes), driver.n_lanes)]
     latest: dict[int, Outcome] = {}
     totals, lengths, indices, returns = [0.0] * len(lanes), [0] * len(lanes), {}, []
-    redraws = policy.learner.settings.resample == "step"
 
     def finish(lane: int) -> None:
         del latest[lane]
@@ -42,15 +41,15 @@ def play(
             latest[start.lane], totals[start.lane], lengths[start.lane] = start, 0.0, 0
         actions = [0] * len(lanes)
         encoded = [policy.observations.encode(outcome.observation) for outcome in latest.values()]
-        values: Any = policy.coefficients(encoded, greedy=not explore) if encoded else []
-        for (lane, outcome), coefficients in zip(latest.items(), values, strict=True):
+        appraisals = policy.appraise(encoded, greedy=not explore) if encoded else []
+        for (lane, outcome), appraisal in zip(latest.items(), appraisals, strict=True):
             allowed = policy.actions.mask(outcome.observation, outcome.mask)
-            if explore and (redraws or lengths[lane] == 0):
+            if explore and (policy.redraws_each_step or lengths[lane] == 0):
                 indices[lane] = policy.draw_indices(rng)
             if explore:
-                actions[lane] = policy.explore(coefficients, allowed, indices[lane], rng, n_steps)
+                actions[lane] = policy.explore(appraisal, allowed, indices[lane], rng, n_steps)
             else:
-                actions[lane] = policy.choose(coefficients, allowed)
+                actions[lane] = policy.choose(appraisal, allowed)
         for outcome in driver.step([policy.actions.decode(action) for action in actions]):
             latest[outcome.lane] = outcome
             totals[outcome.lane] += outcome.reward

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from kerashyper.agents.agent import Agent
-from kerashyper.networks import hypermodel_network
+from kerashyper.agents.neural.agent import NeuralAgent
+from kerashyper.networks import Blueprint, QNetwork, hypermodel_network
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class HyperFQI(Agent):
+class HyperFQI(NeuralAgent):
     """Q-learning with a hypermodel last layer, which explores by acting on samples of the value function.
 
     ```python
@@ -20,7 +20,8 @@ class HyperFQI(Agent):
     Args:
         env: A Gymnasium id, an instance, a vector env, or a function that makes one.
         env_kwargs: Keyword arguments for the id or the function.
-        preset: `"auto"` picks settings from the spaces. `"paper"` is the published algorithm.
+        preset: `"auto"` picks settings from the spaces. `"explore"` is for rewards that are very hard to find.
+            `"paper"` is the published algorithm.
         torso: A function from an input shape to a new Keras model that returns (batch, features).
         random_state: Seeds the weights, the env and all sampling.
     """
@@ -35,7 +36,11 @@ class HyperFQI(Agent):
     prior_scale: float | None = None
     posterior_scale: float | None = None
     noise_scale: float | None = None
+    relative_noise: float | None = None
+    bonus: float | None = None
+    bonus_threshold: float | None = None
     scale_prior: bool | None = None
     weight_penalty: float | None = None
 
-    _make_network = hypermodel_network
+    def make_network(self, blueprint: Blueprint) -> QNetwork:
+        return hypermodel_network(blueprint)

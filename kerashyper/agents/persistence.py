@@ -8,7 +8,7 @@ import numpy as np
 from kerashyper import backend
 from kerashyper.agents.base import Estimator
 from kerashyper.agents.connection import Connection
-from kerashyper.agents.fitted import Fitted
+from kerashyper.agents.fitted import Fitted, saved_task
 from kerashyper.archive import Reader, write_archive
 from kerashyper.envs.source import EnvSource
 
@@ -19,9 +19,15 @@ def write_agent(file: IO[bytes], agent: Estimator, state: Fitted, with_replay: b
     if not isinstance(params["random_state"], int | None):
         params["random_state"] = state.seed
     kind = next(cls for cls in type(agent).__mro__ if cls.__module__.startswith("kerashyper."))
+    # A subclass that learns as its parent does is saved as its parent, so that it opens without its code.
+    hooks = ("make_network", "make_update")
+    is_own_method = params.keys() != kind().get_params().keys() or any(
+        getattr(type(agent), hook, None) is not getattr(kind, hook, None) for hook in hooks
+    )
     content = {
         "written_by": {"kerashyper": version("kerashyper"), backend.NAME: backend.VERSION},
-        "class": kind.__name__,
+        "class": (type(agent) if is_own_method else kind).__name__,
+        "own_method": is_own_method,
         "params": {name: value for name, value in params.items() if name not in ("env", "env_kwargs", "torso")},
         "env": agent._connection.describe(),
         "fitted": state.describe(with_replay),
@@ -30,5 +36,7 @@ def write_agent(file: IO[bytes], agent: Estimator, state: Fitted, with_replay: b
 
 
 def restore_agent(agent: Estimator, reader: Reader, source: EnvSource | None, torso: Any) -> None:
-    state = Fitted.restore(reader, type(agent)._make_network, torso)
+    saved = reader.manifest["fitted"]
+    state = agent._saved_state(saved_task(saved), saved, torso)
+    state.restore(reader)
     agent._adopt(state, Connection(source, reader.manifest["env"]["generator"]))

@@ -1,20 +1,12 @@
-"""Turning experience into updates, wherever the experience comes from."""
+"""What the loop asks of every kind of agent, and the record of its episodes."""
 
-import math
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerashyper.agents.policy import Encoded, Policy, stack
+from kerashyper.agents.policy import Encoded, Policy
 from kerashyper.envs.drivers import Outcome
-from kerashyper.indices import IndexStream
-from kerashyper.replay import Replay, Trail
-from kerashyper.scaling import RewardScale
-from kerashyper.settings import Settings
-
-MIN_CALIBRATION = 32  # Fewer steps than this say too little about any scale.
-DIVERGENCE_CHECK_PERIOD = 2000
 
 
 class Episode(NamedTuple):
@@ -31,19 +23,6 @@ class Episode(NamedTuple):
     step: int
 
 
-@dataclass(slots=True)
-class Lane:
-    """An episode under way."""
-
-    trail: Trail
-    indices: np.ndarray
-    coefficients: np.ndarray | None
-    allowed: np.ndarray | None
-    lives: int | None
-    total_reward: float = 0.0
-    length: int = 0
-
-
 class Seen(NamedTuple):
     """An observation that has passed its checks."""
 
@@ -51,40 +30,17 @@ class Seen(NamedTuple):
     allowed: np.ndarray | None
 
 
-class Trainer:
-    """Chooses exploring actions, stores what follows, and updates on schedule.
+class Trainer(ABC):
+    """Turns experience into learning, wherever the experience comes from.
 
-    Until `learning_starts` it acts at random and stores raw observations. Then it fixes the scales of the
-    observations and the prior, and from there on stores each observation scaled, with the prior's output.
+    `lanes` holds the episodes under way, each with its `total_reward` and `length`.
     """
 
-    def __init__(self, policy: Policy, replay: Replay, rng: np.random.Generator) -> None:
-        self.policy, self.learner, self.replay, self.rng = policy, policy.learner, replay, rng
-        self.indices = IndexStream(self.learner.distribution, int(rng.integers(2**63)))
-        self.rewards = RewardScale()
-        self.lanes: dict[Any, Lane] = {}
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.lanes: dict[Any, Any] = {}
         self.history: dict[str, list] = {"return": [], "length": [], "step": []}
         self.n_steps = 0
-        self.updates_owed = 0.0
-        self.calibrated = False
-
-    @property
-    def settings(self) -> Settings:
-        return self.learner.settings
-
-    @property
-    def updates_per_call(self) -> int:
-        """The target network is synchronized only between calls."""
-        return min(self.learner.settings.updates_per_call, self.learner.settings.target_period)
-
-    @property
-    def unit(self) -> float:
-        """The reward that the network counts as 1."""
-        scale = self.settings.reward_scale
-        return self.rewards.unit if isinstance(scale, str) else scale
-
-    def draw_indices(self) -> np.ndarray:
-        return self.indices.draw(self.learner.settings.optimism)
 
     def check(self, outcome: Outcome) -> Seen | None:
         """Encode an outcome's observation. A terminal one is never looked at, so it may be anything."""
@@ -93,110 +49,29 @@ class Trainer:
         allowed = self.policy.actions.mask(outcome.observation, outcome.mask, live=not outcome.truncated)
         return Seen(self.policy.observations.encode(outcome.observation), allowed)
 
+    @abstractmethod
     def begin(self, outcomes: list[Outcome], seen: list[Any]) -> None:
-        for outcome, (encoded, coefficients, prior, allowed) in zip(outcomes, self._look(seen), strict=True):
-            trail = self.replay.begin(encoded, prior, allowed)
-            indices = self.draw_indices()
-            self.lanes[outcome.lane] = Lane(trail, indices, coefficients, allowed, outcome.lives)
+        """Start an episode in each lane of `outcomes`."""
 
+    @abstractmethod
     def choose(self, key: Any) -> int:
-        lane = self.lanes.get(key)
-        if lane is None:
-            return 0  # A vector env is about to reset this lane, and ignores its action.
-        if lane.coefficients is None:
-            return self.policy.random_action(self.rng, lane.allowed)
-        # An index lasts as long as the discount looks ahead, so that a long episode tries more than one.
-        settings = self.learner.settings
-        if settings.resample == "step" or self.rng.random() > settings.gamma:
-            lane.indices = self.draw_indices()
-        return self.policy.explore(lane.coefficients, lane.allowed, lane.indices, self.rng, self.n_steps)
+        """A lane's next action. A vector env ignores that of a lane which it is about to reset."""
 
+    @abstractmethod
     def record(self, outcomes: list[Outcome], seen: list[Seen | None], actions: Any) -> list[Episode]:
         """Store one step of each lane in `outcomes`, and return the episodes that ended."""
-        settings, episodes = self.learner.settings, []
-        looks = iter(self._look([each for each in seen if each is not None]))
-        for outcome in outcomes:
-            lane, reward, terminal = self.lanes[outcome.lane], outcome.reward, outcome.terminated
-            lane.total_reward += reward
-            lane.length += 1
-            self.n_steps += 1
-            if settings.clip_rewards:
-                reward = min(max(reward, -1.0), 1.0)
-            if outcome.terminated:
-                self.replay.extend(lane.trail, actions[outcome.lane], reward, True)
-            else:
-                if settings.life_loss_is_terminal and outcome.lives is not None:
-                    terminal, lane.lives = (lane.lives is not None and outcome.lives < lane.lives, outcome.lives)
-                encoded, lane.coefficients, prior, lane.allowed = next(looks)
-                self.replay.extend(lane.trail, actions[outcome.lane], reward, terminal, encoded, prior, lane.allowed)
-            self.rewards.watch(reward, outcome.terminated)
-            if outcome.terminated or outcome.truncated:
-                episodes.append(Episode(lane.total_reward, lane.length, self.n_steps))
-                for column, value in zip(self.history.values(), episodes[-1], strict=True):
-                    column.append(value)
-                del self.lanes[outcome.lane]
-        return episodes
 
-    def _look(self, seen: list[Seen]) -> list[tuple]:
-        """One forward pass for all lanes gives both the next action's values and the prior to cache."""
-        if not self.calibrated or not seen:
-            return [(encoded, None, 0.0, allowed) for encoded, allowed in seen]
-        policy = self.policy
-        if policy.scaler is not None:
-            for encoded, _ in seen:
-                policy.scaler.watch(encoded[-1])
-        scaled = [policy.scale(encoded) for encoded, _ in seen]
-        output = policy.forward(stack(scaled))
-        return [(scaled[row], output[0, row], output[1, row], seen[row].allowed) for row in range(len(seen))]
+    def learn_on_schedule(self, n_new_steps: int) -> None:  # noqa: B027  A planner learns as it records.
+        """Make the updates that these steps call for."""
 
-    def learn_on_schedule(self, n_new_steps: int) -> None:
-        settings = self.learner.settings
-        # An agent that was saved without its replay gathers a new one before it learns again.
-        if self.replay.n_transitions < max(settings.learning_starts, 1):
-            return
-        if not self.calibrated and self.replay.n_transitions < MIN_CALIBRATION and self._has_scales():
-            return
-        self.updates_owed += n_new_steps * settings.updates_per_step
-        while self.updates_owed >= (size := self.updates_per_call):
-            self.updates_owed -= size
-            self.learn(size)
-
-    def learn(self, n_updates: int) -> None:
-        """Make `n_updates` updates in one compiled call."""
-        if not self.calibrated:
-            self._calibrate()
-        settings, learner = self.settings, self.learner
-        shape = (n_updates, settings.batch_size)
-        batch = self.replay.sample(shape)
-        if settings.target_index == "acting" and self.lanes:
-            acting = np.stack([lane.indices[: settings.n_target_indices] for lane in self.lanes.values()])
-            target_indices = acting[self.rng.integers(len(acting), size=shape)]
-        else:
-            target_indices = learner.distribution.sample(self.rng, (*shape, settings.n_target_indices))
-        loss_indices = learner.distribution.sample(self.rng, (*shape, settings.loss_samples))
-        unit = self.unit
-        ceiling = self.rewards.ceiling(settings.gamma, unit) if settings.cap_values else math.inf
-        learner.update(batch, target_indices, loss_indices, unit, ceiling)
-        if learner.n_updates % DIVERGENCE_CHECK_PERIOD < n_updates and not math.isfinite(learner.loss()):
-            raise FloatingPointError(
-                f"Training has diverged: the loss is {learner.loss()} at step {self.n_steps}. "
-                "Lower `learning_rate`, or look for huge rewards or observations."
-            )
-
-    def _has_scales(self) -> bool:
-        return self.policy.scaler is not None or self.settings.scale_prior
-
-    def _calibrate(self) -> None:
-        policy, replay = self.policy, self.replay
-        if policy.scaler is not None:
-            vectors = replay.observations[-1][: replay.n_filled]
-            policy.scaler.calibrate(vectors)
-            vectors[:] = policy.scaler(vectors)
-        replay.fill_priors(lambda inputs: policy.forward(inputs)[1], policy.chunk)
-        priors = replay.priors[: replay.n_filled]
-        if self.settings.scale_prior and priors[..., 1:].any():
-            # Whatever the torso and the inputs, ‖m‖ is then `prior_scale` on the states of the warm-up.
-            gain = self.settings.prior_scale / np.sqrt(np.square(priors[..., 1:], dtype=float).sum(axis=-1).mean())
-            self.learner.set_prior_gain(gain)
-            priors *= np.float32(gain)
-        self.calibrated = True
+    def _count(self, outcome: Outcome, episodes: list[Episode]) -> None:
+        """Count a step. If it ended its episode, close the lane and add to `episodes`."""
+        lane = self.lanes[outcome.lane]
+        lane.total_reward += outcome.reward
+        lane.length += 1
+        self.n_steps += 1
+        if outcome.terminated or outcome.truncated:
+            episodes.append(Episode(lane.total_reward, lane.length, self.n_steps))
+            for column, value in zip(self.history.values(), episodes[-1], strict=True):
+                column.append(value)
+            del self.lanes[outcome.lane]

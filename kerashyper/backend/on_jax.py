@@ -25,7 +25,7 @@ def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list]:
     return jax.value_and_grad(fn)(tensors)
 
 
-def fold(step: Callable, state: Any, batches: Any, unroll: bool = False) -> Any:
+def fold(step: Callable, state: Any, batches: Any, unroll: bool) -> Any:
     return jax.lax.scan(lambda state, batch: (step(state, batch), None), state, batches, unroll=unroll)[0]
 
 

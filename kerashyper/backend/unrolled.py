@@ -6,7 +6,7 @@ from typing import Any
 from keras import tree
 
 
-def fold(step: Callable, state: Any, batches: Any, unroll: bool = True) -> Any:
+def fold(step: Callable, state: Any, batches: Any, unroll: bool) -> Any:
     for position in range(tree.flatten(batches)[0].shape[0]):
         state = step(state, tree.map_structure(lambda array, at=position: array[at], batches))
     return state

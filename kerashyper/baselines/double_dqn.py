@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from kerashyper.agents import Agent
-from kerashyper.networks import point_network
+from kerashyper.agents.neural.agent import NeuralAgent
+from kerashyper.networks import Blueprint, QNetwork
 from kerashyper.settings import Settings
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class DoubleDQN(Agent):
+class DoubleDQN(NeuralAgent):
     """Epsilon-greedy Q-learning, with HyperFQI's torso, schedule and methods.
 
     Args:
@@ -19,11 +19,11 @@ class DoubleDQN(Agent):
     epsilon: float | None = None
     epsilon_steps: int | None = None
 
-    _make_network = point_network
-
-    def _adapt_preset(self, settings: Settings) -> Settings:
-        no_hypermodel = replace(
-            settings, index_dim=0, optimism=1, resample="episode", prior_scale=0.0, noise_scale=0.0, weight_penalty=0.0
-        )
+    def adapt_preset(self, settings: Settings) -> Settings:
+        no_hypermodel = replace(settings.for_baseline(), index_dim=0, prior_scale=0.0, scale_prior=False)
         epsilon_steps = 100_000 if settings.clip_rewards else 10_000
-        return replace(no_hypermodel, scale_prior=False, double_q=True, epsilon=0.05, epsilon_steps=epsilon_steps)
+        return replace(no_hypermodel, resample="episode", double_q=True, epsilon=0.05, epsilon_steps=epsilon_steps)
+
+    def make_network(self, blueprint: Blueprint) -> QNetwork:
+        torso = blueprint.new_torso()
+        return QNetwork(torso, blueprint.new_point_head(torso), n_actions=blueprint.n_actions, index_dim=0)

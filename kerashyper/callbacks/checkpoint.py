@@ -44,7 +44,7 @@ class Checkpoint(Callback):
 
     def _save(self, agent: Agent) -> None:
         self._saved_at = agent.n_steps_
-        if not math.isfinite(agent.loss_):
+        if not math.isfinite(getattr(agent, "loss_", 0)):
             return  # Weights that have diverged must not replace good ones.
         try:
             agent.save(self.path, replay=self.replay)

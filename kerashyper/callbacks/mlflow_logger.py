@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kerashyper import backend
-from kerashyper.agents import Agent
+from kerashyper.agents import Agent, NeuralAgent
 from kerashyper.agents.hooks import Callback
 from kerashyper.callbacks import mlflow_store
 
@@ -89,7 +89,9 @@ class MLflowLogger(Callback):
 
         source: Any = agent._connection.source
         env = source.given if isinstance(source.given, str) else getattr(source.given, "__name__", source.given)
-        described = {"agent": type(agent).__name__, "env": env, "preset": agent.preset, "seed": agent._fitted.seed}
+        described = {"agent": type(agent).__name__, "env": env, "seed": agent._fitted.seed}
+        if isinstance(agent, NeuralAgent):
+            described["preset"] = agent.preset
         if source.kwargs:
             described["env_kwargs"] = source.kwargs
         params = {key: str(value)[:500] for key, value in (described | agent.settings_).items()}
@@ -123,7 +125,7 @@ class MLflowLogger(Callback):
         if step > self._step and (self._period == MAX_STEPS_A_POINT or step // self._period % 10 == 0):
             points.append(("episodes", agent.n_episodes_, step))
             points.append(("steps_per_second", (step - self._step) / max(now - self._time, 1e-9), step))
-            if agent.n_updates_:
+            if agent.n_updates_ and isinstance(agent, NeuralAgent):
                 points.append(("loss", agent.loss_, step))
         self._queue(points)
         self._step, self._time = step, now

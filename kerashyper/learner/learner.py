@@ -1,6 +1,8 @@
 """The state of learning, and when each part of it changes."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import keras
@@ -22,12 +24,13 @@ AVERAGE_PERIOD = 32  # Updates between two steps of the running average.
 class Learner:
     """Trains a `QNetwork`. The weights live here as tensors, and `publish` copies them to the network."""
 
-    def __init__(self, network: QNetwork, settings: Settings, convolutional: bool) -> None:
-        self.network, self._convolutional = network, convolutional
+    def __init__(
+        self, network: QNetwork, settings: Settings, make_update: Callable[..., Update], convolutional: bool
+    ) -> None:
+        self.network, self._make_update, self._convolutional = network, make_update, convolutional
         self.n_updates = self.synced_at = self.averaged_at = 0
         self.configure(settings)
         maths = self._maths
-        self._forward = backend.jit(maths.forward, convolutional=convolutional)
         self._blend = backend.jit(_blend, donate=True)
 
         weights = [variable.numpy() for variable in maths.variables]
@@ -40,9 +43,8 @@ class Learner:
         self.frozen = _to_device([variable.numpy() for variable in maths.frozen_variables])
 
     def configure(self, settings: Settings) -> None:
-        self.settings = settings
-        self._maths = maths = Update(self.network, settings)
-        self.distribution = maths.distribution
+        self._maths = maths = self._make_update(self.network, settings)
+        self.settings, self.distribution, self.draw_loss_indices = settings, maths.distribution, maths.draw_loss_indices
 
         # Inside a compiled loop, XLA's own convolutions are ten times slower on a CPU.
         unroll = self._convolutional and not isinstance(self.network.torso, BuiltInTorso)
@@ -50,7 +52,9 @@ class Learner:
         def updates(state: State, target: list[Tensor], frozen: list[Tensor], batches: Minibatch) -> State:
             return backend.fold(lambda state, batch: maths.step(state, target, frozen, batch), state, batches, unroll)
 
-        self._updates = backend.jit(updates, donate=True, convolutional=self._convolutional)
+        jit = partial(backend.jit, convolutional=self._convolutional)
+        self._updates, self._forward = jit(updates, donate=True), jit(maths.forward)
+        self._prior, self._sampled = (jit(partial(maths.calling, method)) for method in ("prior", "sampled"))
 
     def update(
         self, batch: Batch, target_indices: np.ndarray, loss_indices: np.ndarray, unit: float, ceiling: float = math.inf
@@ -60,10 +64,11 @@ class Learner:
         Rewards are divided by `unit`, and no next state counts as worth more than `ceiling` units.
         """
         settings, offsets = self.settings, -batch.priors
-        if settings.noise_scale:
-            offsets[..., 1:] += settings.noise_scale * batch.perturbations
+        if self._maths.noise_scale or settings.relative_noise:
+            sizes = self._maths.noise_scale + settings.relative_noise * np.abs(batch.returns[..., None] / unit)
+            offsets[..., 1:] += sizes * batch.perturbations
         own = batch.returns / unit, batch.discounts, np.full_like(batch.returns, ceiling), offsets
-        terms = Terms(*own, batch.next_priors, batch.next_allowed, target_indices, loss_indices)
+        terms = Terms(*own, batch.next_priors, batch.next_allowed, target_indices, loss_indices, batch.perturbations)
         self.state = self._updates(self.state, self.target, self.frozen, pack(batch, terms, self._n_states))
         self.n_updates += len(batch.actions)
         if self.n_updates - self.synced_at >= settings.target_period:
@@ -81,8 +86,15 @@ class Learner:
         return self.average if self.average and self.n_updates > 10 * AVERAGE_PERIOD else self.state.weights
 
     def forward(self, inputs: list[np.ndarray], weights: list[Tensor]) -> np.ndarray:
-        """Return the coefficients and the prior's share of them, as one array of shape (2, batch, ...)."""
+        """The coefficients, the prior's share of them, and the coefficients with the bonus: (3, batch, ...)."""
         return backend.to_numpy(self._forward(weights, self.frozen, inputs))
+
+    def prior(self, inputs: list[np.ndarray]) -> np.ndarray:
+        return backend.to_numpy(self._prior(self.state.weights, self.frozen, [inputs]))
+
+    def sampled(self, inputs: list[np.ndarray], indices: np.ndarray) -> np.ndarray:
+        """The values of a `NonlinearNetwork`, of shape (batch, actions, indices)."""
+        return backend.to_numpy(self._sampled(self.state.weights, self.frozen, [inputs, indices]))
 
     def set_prior_gain(self, gain: float) -> None:
         position = [variable is self.network.prior_gain for variable in self._maths.frozen_variables].index(True)

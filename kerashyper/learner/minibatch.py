@@ -29,6 +29,7 @@ class Terms(NamedTuple):
     next_allowed: Tensor
     target_indices: Tensor
     loss_indices: Tensor
+    perturbations: Tensor
 
 
 def pack(batch: Batch, terms: Terms, n_states: int) -> Minibatch:
@@ -40,7 +41,7 @@ def pack(batch: Batch, terms: Terms, n_states: int) -> Minibatch:
         owner_of, updates = np.empty((shape[0], n_states), np.int32), np.arange(shape[0])[:, None]
         owner_of[updates, batch.observations[0]] = np.arange(shape[1])
         integers[..., 1] = owner_of[updates, batch.observations[0]]
-    floats = np.concatenate([term.reshape(*shape, -1) for term in terms], axis=-1)
+    floats = np.concatenate([term.reshape(*shape, math.prod(term.shape[2:])) for term in terms], axis=-1)
     return Minibatch(batch.observations, batch.next_observations, integers, floats)
 
 
@@ -48,7 +49,7 @@ def unpack(floats: Tensor, settings: Settings, n_actions: int) -> Terms:
     """Unpack one update's `floats`."""
     width, terms, start = 1 + settings.index_dim, [], 0
     indices = (settings.n_target_indices, width), (settings.loss_samples, width)
-    for shape in Terms((1,), (1,), (1,), (width,), (n_actions, width), (n_actions,), *indices):
+    for shape in Terms((1,), (1,), (1,), (width,), (n_actions, width), (n_actions,), *indices, (width - 1,)):
         terms.append(ops.reshape(floats[:, start : start + math.prod(shape)], (floats.shape[0], *shape)))
         start += math.prod(shape)
     return Terms(*terms)

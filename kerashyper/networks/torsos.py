@@ -26,10 +26,11 @@ def zeros(shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
 class Torso(keras.layers.Layer):
     """Maps a batch of encoded observations to features. `encode` has no weights but a lookup table's."""
 
+    width: int
     table: keras.Variable | None = None
 
     def encode(self, inputs: list[Tensor]) -> list[Tensor]:
-        return inputs
+        return inputs if self.table is None else [ops.take(self.table, inputs[0], axis=0)]
 
     def features(self, encoded: list[Tensor]) -> Tensor:
         raise NotImplementedError
@@ -48,7 +49,7 @@ class BuiltInTorso(Torso):
 
     def __init__(self, parts: list[Part], rng: np.random.Generator, layer_norm: bool, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
-        self.parts, self.layer_norm = _Untracked(parts), layer_norm
+        self.parts, self.layer_norm = Untracked(parts), layer_norm
         self.branches, widths = [], []
         for part in parts:
             if part.kind == "state":
@@ -85,9 +86,6 @@ class BuiltInTorso(Torso):
             layers.insert(0, keras.layers.AveragePooling2D(pool, data_format="channels_last", dtype=self.dtype_policy))
         return layers, layers[-1].width
 
-    def encode(self, inputs: list[Tensor]) -> list[Tensor]:
-        return inputs if self.table is None else [ops.take(self.table, inputs[0], axis=0)]
-
     def features(self, encoded: list[Tensor]) -> Tensor:
         pieces = []
         for part, layers, x in zip(self.parts.value, self.branches, encoded, strict=True):
@@ -101,7 +99,7 @@ class BuiltInTorso(Torso):
         return ops.relu(_standardize(ops.cast(x, "float32")) if self.layer_norm else x)
 
 
-class _Untracked:
+class Untracked:
     """Keeps a value as it is, where Keras would rebuild a list or a named tuple to look for layers in it."""
 
     def __init__(self, value: Any) -> None:

@@ -11,7 +11,7 @@ from keras import ops
 
 from kerashyper.backend import Tensor
 from kerashyper.envs.observations import Part
-from kerashyper.networks.torsos import Torso, _Untracked, channels_last
+from kerashyper.networks.torsos import Torso, Untracked, channels_last
 
 
 class UserTorso(Torso):
@@ -19,7 +19,7 @@ class UserTorso(Torso):
 
     def __init__(self, make: Callable, parts: list[Part], rng: np.random.Generator, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
-        self.parts = _Untracked(parts)
+        self.parts = Untracked(parts)
         shapes = [_input_shape(part) for part in parts]
         with _python_random_from(rng):
             model = make(_one_or_all(shapes))
@@ -43,7 +43,7 @@ class UserTorso(Torso):
             inputs.append(ops.cast(x, "float32") / 255 if part.dtype == "uint8" else ops.cast(x, "float32"))
         return self.model(_one_or_all(inputs), training=False)
 
-    def differ_from(self, other: "UserTorso", rng: np.random.Generator) -> None:
+    def differ_from(self, other: Any, rng: np.random.Generator) -> None:
         """Redraw the weights that seeded initializers made equal to `other`'s. Frozen ones may stay equal."""
         pairs = list(zip(self.trainable_weights, other.trainable_weights, strict=True))
         if self.model is other.model or any(own is theirs for own, theirs in pairs):

@@ -7,15 +7,15 @@ import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation, TransformReward
 
-from kerashyper import HyperFQI
-from kerashyper.baselines import DoubleDQN
+from kerashyper import HyperFQI, TabularHyperFQI
+from kerashyper.baselines import PSRL, RLSVI, BootstrappedDQN, DoubleDQN, EpinetDQN, HyperDQN, HyperModelDQN
 from kerashyper.callbacks import Evaluation
 from tests.support import SEA, Cue, Sampled, fitted
 
 
 def solves_deep_sea(kind, size, episodes, **settings):
     agent = kind(SEA, env_kwargs={"size": size}, random_state=0, **settings)
-    check = Evaluation(every=20 * size, episodes=10, explore=kind is HyperFQI, stop_at=0.99)
+    check = Evaluation(every=20 * size, episodes=10, explore=kind is not DoubleDQN, stop_at=0.99)
     return agent.fit(steps=episodes * size, callbacks=[check], verbose=False).evaluations_[-1]["return"] > 0.98
 
 
@@ -40,6 +40,27 @@ def test_epsilon_greedy_solves_a_shallow_sea_but_not_that_one():
 )
 def test_the_papers_variants_solve_deep_sea(settings):
     assert solves_deep_sea(HyperFQI, 8, episodes=500, preset="paper", **settings)
+
+
+def test_the_explore_preset_solves_a_sea_that_takes_the_paper_twice_as_long():
+    assert solves_deep_sea(HyperFQI, 30, episodes=300, preset="explore")
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "settings"),
+    [
+        (BootstrappedDQN, 8, {"index_dim": 8}),
+        (BootstrappedDQN, 8, {"index_dim": 4, "optimism": 4, "bootstrap": False, "noise_scale": 0.01}),
+        (HyperDQN, 8, {}),
+        (EpinetDQN, 8, {}),
+        (HyperModelDQN, 5, {}),
+        (TabularHyperFQI, 10, {}),
+        (RLSVI, 10, {}),
+        (PSRL, 8, {}),
+    ],
+)
+def test_the_family_solves_deep_sea(kind, size, settings):
+    assert solves_deep_sea(kind, size, episodes=1000, **settings)
 
 
 def test_optimism_does_not_run_away_where_the_agent_can_walk_in_circles():

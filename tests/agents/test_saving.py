@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from kerashyper import archive, load
+from kerashyper import TabularHyperFQI, archive, load
 from kerashyper.callbacks import Checkpoint
 from tests.support import SEA, Sampled, assert_same_state, collector, everything, fitted, run_python, stored
 
@@ -27,6 +27,8 @@ PICTURES = partial(Sampled, spaces.Box(0, 255, (40, 40, 3), np.uint8))
     ("env", "settings"),
     [
         pytest.param("CartPole-v1", {"n_step": 3, "buffer_size": 100}, marks=pytest.mark.every_backend),
+        ("FrozenLake-v1", {"preset": "explore", "buffer_size": 200}),
+        ("FrozenLake-v1", {"kind": TabularHyperFQI}),
         ("FrozenLake-v1", {"noise_scale": 0.1, "updates_per_step": 0.7}),
         (partial(gymnasium.make, "Taxi-v4", max_episode_steps=30), {"preset": "paper"}),
     ],

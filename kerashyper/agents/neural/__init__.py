@@ -1,0 +1,1 @@
+"""Agents that train a network on a replay."""

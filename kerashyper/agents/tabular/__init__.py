@@ -1,0 +1,1 @@
+"""Agents that keep counts for each state and action, and plan on them."""

@@ -1,0 +1,55 @@
+"""What a network is built from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+
+from kerashyper.backend import Tensor
+from kerashyper.envs.observations import Part
+from kerashyper.layers import xavier
+from kerashyper.networks.torsos import BuiltInTorso, Torso, zeros
+from kerashyper.networks.user_torsos import UserTorso
+from kerashyper.settings import Settings
+
+
+class PointHead(keras.layers.Dense):
+    """An ordinary last layer: coefficients with no index."""
+
+    def learnt(self, features: Tensor) -> Tensor:
+        return self(features)[..., None]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """The task's shapes, the settings, the user's `torso` if there is one, and the generator of all weights."""
+
+    parts: list[Part]
+    n_actions: int
+    settings: Settings
+    user_torso: Callable | None
+    rng: np.random.Generator
+
+    def new_torso(self, layer_norm: bool | None = None) -> Torso:
+        if self.user_torso is not None:
+            return UserTorso(self.user_torso, self.parts, self.rng, dtype="float32")
+        layer_norm = self.settings.layer_norm if layer_norm is None else layer_norm
+        dtype = "mixed_bfloat16" if self.settings.mixed_precision else "float32"
+        return BuiltInTorso(self.parts, self.rng, layer_norm, dtype=dtype)
+
+    def new_prior_torso(self) -> Torso:
+        # The prior is not normalized: it has to grow away from the data, which is what draws the agent there.
+        return self.new_torso(layer_norm=False)
+
+    def new_torsos(self) -> tuple[Torso, Torso]:
+        """A torso to train, and one with other weights for the prior."""
+        torso, prior_torso = self.new_torso(), self.new_prior_torso()
+        if isinstance(prior_torso, UserTorso):
+            prior_torso.differ_from(torso, self.rng)
+        return torso, prior_torso
+
+    def new_point_head(self, torso: Torso) -> PointHead:
+        head = PointHead(self.n_actions, kernel_initializer=xavier(self.rng), bias_initializer=zeros, dtype="float32")
+        head.build((None, torso.width))
+        return head

@@ -1,0 +1,38 @@
+"""The base of networks whose output is not linear in the index."""
+
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from kerashyper.backend import Tensor
+from kerashyper.indices import IndexDistribution
+from kerashyper.networks.q_network import QNetwork
+from kerashyper.settings import Settings
+
+N_REFERENCE = 32
+
+
+class NonlinearNetwork(QNetwork):
+    """A subclass defines `values`, for a Gaussian index. Exploring and learning evaluate it for each index.
+
+    It has no exact coefficients. In their place, for greedy acting and `q_values`, it gives the mean and the
+    standard deviation over a fixed sample of indices.
+    """
+
+    def __init__(self, settings: Settings, rng: np.random.Generator, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, index_dim=settings.index_dim, **kwargs)
+        half = IndexDistribution("gaussian", settings.index_dim).sample(rng, (N_REFERENCE // 2,))
+        # With each index comes its opposite, so that whatever is linear in the index adds nothing to the mean.
+        both = np.concatenate([half, half * np.float32([1] + [-1] * settings.index_dim)])
+        self.reference = self.add_weight(both.shape, lambda *_, **__: both, trainable=False, name="reference")
+
+    def sampled(self, inputs: list[Tensor], indices: Tensor) -> Tensor:
+        """f(s, ·, ξ) with its prior, of shape (batch, actions, indices)."""
+        prior = ops.tensordot(self.prior(inputs), ops.transpose(indices), 1)
+        return self.values(inputs, self.torso.encode(inputs), indices) + prior
+
+    def coefficients(self, inputs: list[Tensor], prior: Tensor) -> Tensor:
+        values = self.sampled(inputs, ops.convert_to_tensor(self.reference))
+        moments = ops.stack([ops.mean(values, axis=-1), ops.std(values, axis=-1)], axis=-1)
+        return ops.pad(moments, [(0, 0), (0, 0), (0, self.index_dim - 1)])

@@ -1,0 +1,91 @@
+"""Several copies of a whole network, evaluated together."""
+
+from collections.abc import Callable
+
+import keras
+import numpy as np
+from keras import ops
+
+from kerashyper import checks
+from kerashyper.backend import Tensor
+from kerashyper.layers import xavier
+from kerashyper.networks.torsos import WIDTH, Torso, Untracked
+from kerashyper.networks.user_torsos import UserTorso
+
+BYTES_A_WEIGHT = 32  # The weight, its target, average, gradient, moments and temporary copies.
+
+
+class Stack(Torso):
+    """A torso and a linear last layer for each of `scales`, with their weights stacked along a first axis.
+
+    Lookup tables lie side by side in one table instead, so that a state's row can be updated alone.
+
+    Args:
+        make_torso: Returns a newly drawn torso.
+        scales: Multiplies the first weights of each copy.
+    """
+
+    def __init__(
+        self, make_torso: Callable[[], Torso], n_actions: int, scales: list[float], rng: np.random.Generator
+    ) -> None:
+        super().__init__(autocast=False, dtype="float32")
+        first, self.count = make_torso(), len(scales)
+        n_bytes = self.count * first.count_params() * BYTES_A_WEIGHT
+        checks.fits_in_memory(f"Training {self.count:,} copies of the network", n_bytes, "Use fewer.")
+        torsos = [first, *(make_torso() for _ in scales[1:])]
+        # A seeded initializer would repeat one torso, here and in any other stack.
+        reference = make_torso() if isinstance(first, UserTorso) else None
+        for torso in torsos:
+            if isinstance(torso, UserTorso):
+                torso.differ_from(reference, rng)
+        # The first copy lends its computation. Its own variables are never read again.
+        self._template, self.width = Untracked(first), first.width
+        self.stacked, self._lent = [], Untracked([])
+
+        def add(values: np.ndarray, trainable: bool = True) -> keras.Variable:
+            return self.add_weight(values.shape, lambda *_, **__: values, trainable=trainable, autocast=False)
+
+        for copies in zip(*(torso.weights for torso in torsos), strict=True):
+            trainable = copies[0].trainable
+            values = [copy.numpy() * (scale if trainable else 1) for copy, scale in zip(copies, scales, strict=True)]
+            if copies[0] is first.table:
+                self.table = add(np.concatenate(values, axis=1))
+            else:
+                self.stacked.append(add(np.stack(values), trainable))
+                self._lent.value.append(copies[0])
+        self.kernel = add(np.stack([xavier(rng)((self.width, n_actions)) * np.float32(scale) for scale in scales]))
+        self.bias = add(np.zeros((self.count, n_actions), np.float32))
+        self.built = True
+
+    @property
+    def model(self) -> keras.Model | None:
+        return getattr(self._template.value, "model", None)
+
+    def coefficients(self, encoded: list[Tensor]) -> Tensor:
+        """A mean of 0, and then each copy's output."""
+        return ops.pad(self.values(encoded), [(0, 0), (0, 0), (1, 0)])
+
+    def values(self, encoded: list[Tensor], mixtures: Tensor = None) -> Tensor:
+        """Each copy's output, of shape (batch, actions, copies).
+
+        With `mixtures`, of shape (n, copies), it is the output of n networks whose weights are those sums of
+        the copies' weights.
+        """
+        template, variables = self._template.value, self._lent.value
+        weights = [ops.convert_to_tensor(weight) for weight in (*self.stacked, self.kernel, self.bias)]
+        if self.table is not None:
+            weights.append(ops.transpose(ops.reshape(encoded[0], (-1, self.count, WIDTH)), (1, 0, 2)))
+        if mixtures is not None:
+            # What the user has frozen, such as a normalization's statistics, is not mixed.
+            is_fixed = [not variable.trainable for variable in variables] + [False] * (len(weights) - len(variables))
+            weights = [
+                ops.repeat(weight[:1], mixtures.shape[0], axis=0) if fixed else ops.tensordot(mixtures, weight, 1)
+                for weight, fixed in zip(weights, is_fixed, strict=True)
+            ]
+
+        def one(own: list[Tensor]) -> Tensor:
+            kernel, bias, *rows = own[len(variables) :]
+            with keras.StatelessScope(list(zip(variables, own, strict=False))):
+                return ops.matmul(ops.cast(template.features(rows or encoded), "float32"), kernel) + bias
+
+        return ops.transpose(ops.vectorized_map(one, weights), (1, 2, 0))

@@ -1,0 +1,143 @@
+"""That each baseline computes what its paper says."""
+
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import pytest
+from gymnasium import spaces
+from keras import ops
+
+from kerashyper import HyperFQI, load
+from kerashyper.baselines import BootstrappedDQN, EpinetDQN, HyperDQN, HyperModelDQN
+from kerashyper.learner import Update
+from kerashyper.replay import Batch
+from tests.support import Sampled, collector, fitted
+
+HERE, THERE = np.float32([[[1, 2]], [[-1, 0.5]]])
+PERTURBATION = np.float32([0.6, -0.8])
+INDICES = np.float32([[1, 0.5, -1], [1, 2, 0.3]])
+MEMBERS = np.float32([[1, 1, 0], [1, 0, 1]])
+
+
+def learner_of(kind, **settings):
+    agent = kind(preset="paper", index_dim=2, double_q=False, random_state=0, **settings)
+    return agent.setup(spaces.Box(-1, 1, (2,)), spaces.Discrete(2))._state.learner
+
+
+def loss_of_one_update(learner, target_indices, loss_indices):
+    """Action 1 is taken HERE, pays 2 and leads THERE, with a discount of a half."""
+    here, there = (learner.prior([x])[None] for x in (HERE, THERE))
+    ones = np.ones((1, 1), np.float32)
+    batch = Batch(
+        [HERE[None]], np.ones((1, 1), np.int32), here[:, :, 1], PERTURBATION[None, None], 2 * ones, 0.5 * ones,
+        [THERE[None]], there, np.ones((1, 1, 2), bool),
+    )  # fmt: skip
+    learner.update(batch, target_indices[None, None], loss_indices[None, None], 1.0)
+    return learner.loss()
+
+
+def values(learner, x, indices):
+    if hasattr(learner.network, "sampled"):
+        return learner.sampled([x], indices)[0]
+    return learner.forward([x], learner.state.weights)[0, 0] @ indices.T
+
+
+@pytest.mark.parametrize("kind", [HyperDQN, EpinetDQN, HyperModelDQN])
+def test_each_index_is_fitted_to_its_own_future(kind):
+    learner = learner_of(kind, loss_samples=2, noise_scale=3.0)
+    targets = 2 + 3 * INDICES[:, 1:] @ PERTURBATION + 0.5 * values(learner, THERE, INDICES).max(axis=0)
+    expected = np.square(values(learner, HERE, INDICES)[1] - targets).mean()
+    assert loss_of_one_update(learner, INDICES[:1] * 99, INDICES) == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_member_learns_only_from_its_own_half_and_shares_no_weight():
+    learner = learner_of(BootstrappedDQN)
+    before = values(learner, HERE, MEMBERS)
+    error = before[1, 0] - 2 - 0.5 * values(learner, THERE, MEMBERS)[:, 0].max()
+    assert loss_of_one_update(learner, MEMBERS[:1], MEMBERS[:0]) == pytest.approx(error**2, rel=1e-4)
+    assert (values(learner, HERE, MEMBERS) != before).any(axis=0).tolist() == [True, False]
+
+
+def test_lsvi_phe_maximises_over_all_members_and_perturbs_each_ones_reward():
+    learner = learner_of(BootstrappedDQN, optimism=2, bootstrap=False, noise_scale=3.0)
+    assert (learner.distribution.sample(np.random.default_rng(0), (50, 2)).sum(axis=1) == [2, 1, 1]).all()
+    targets = 2 + 3 * np.sqrt(2) * PERTURBATION + 0.5 * values(learner, THERE, MEMBERS).max()
+    expected = np.square(values(learner, HERE, MEMBERS)[1] - targets).sum()
+    assert loss_of_one_update(learner, MEMBERS, MEMBERS[:0]) == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_whole_hypermodel_is_an_mlp_whose_every_weight_is_linear_in_the_index():
+    learner = learner_of(HyperModelDQN, prior_scale=0)
+    stack = learner.publish().torso
+    for index, found in zip(INDICES, values(learner, HERE, INDICES).T, strict=True):
+        w1, b1, w2, b2, w3, b3 = (np.tensordot(index, w.numpy(), 1) for w in (*stack.stacked, stack.kernel, stack.bias))
+        np.testing.assert_allclose(
+            found, np.maximum(np.maximum(HERE[0] @ w1 + b1, 0) @ w2 + b2, 0) @ w3 + b3, atol=1e-5
+        )
+
+
+def test_no_gradient_reaches_the_features_through_the_epinet():
+    learner = learner_of(EpinetDQN, loss_samples=2)
+    network, arrays = learner.network, learner.arrays()
+    names = {id(weight): f"online_{number}" for number, weight in enumerate(network.trainable_weights)}
+    # With the base network's last layer at zero, the epinet is the only way back to the torso.
+    arrays[names[id(network.head.kernel)]][:] = 0
+    learner.restore(arrays)
+    loss_of_one_update(learner, INDICES[:1], INDICES)
+    moved = {name for name in names.values() if (learner.arrays()[name] != arrays[name]).any()}
+    assert names[id(network.from_features)] in moved
+    assert not moved & {names[id(weight)] for weight in network.torso.weights}
+
+
+def seeded_torso(shape):
+    dense = keras.layers.Dense(8, "relu", kernel_initializer=keras.initializers.GlorotUniform(1))
+    return keras.Sequential([keras.Input(shape), keras.layers.Flatten(), dense, keras.layers.BatchNormalization()])
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize("kind", [BootstrappedDQN, HyperModelDQN])
+def test_copies_of_the_users_torso_differ_and_come_back_from_a_file(kind):
+    agent = fitted(Sampled(spaces.Box(0, 255, (6, 6, 1), np.uint8)), 34, kind, index_dim=2, torso=seeded_torso)
+    kernels = [copy for weight in agent.network_.weights if weight.shape[1:] == (36, 8) for copy in weight.numpy()]
+    assert len(kernels) >= 4
+    assert (np.abs(np.corrcoef(np.reshape(kernels, (len(kernels), -1))) - np.eye(len(kernels))) < 0.5).all()
+    agent.save("agent.kh")
+    picture = np.full((6, 6, 1), 200, np.uint8)
+    np.testing.assert_allclose(load("agent.kh").q_values(picture), agent.q_values(picture), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "message"),
+    [
+        (BootstrappedDQN, {"optimism": 21}, "optimism=21"),
+        (BootstrappedDQN, {"noise_scale": 0.1}, "bootstrap=False"),
+        (HyperDQN, {"loss_samples": 0}, "loss_samples=0"),
+    ],
+)
+def test_settings_that_make_no_sense_are_named(kind, settings, message):
+    with pytest.raises(ValueError, match=message):
+        collector(kind=kind, **settings)
+
+
+class Myopic(Update):
+    def next_value(self, outputs, selector, terms):
+        return ops.zeros_like(terms.returns)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MyopicFQI(HyperFQI):
+    note: str = "mine"
+
+    def make_update(self, network, settings):
+        return Myopic(network, settings)
+
+
+def test_a_method_of_ones_own_trains_and_is_never_loaded_as_another():
+    agent = fitted(steps=600, kind=MyopicFQI, note="changed", learning_rate=0.01)
+    assert agent.q_values(np.zeros(4))[0] == pytest.approx([1, 1], abs=0.2)
+    agent.save("agent.kh")
+    with pytest.raises(ValueError, match=r"custom_objects=\{'MyopicFQI': MyopicFQI\}"):
+        load("agent.kh")
+    loaded = load("agent.kh", custom_objects={"MyopicFQI": MyopicFQI})
+    assert (type(loaded), loaded.note) == (MyopicFQI, "changed")
