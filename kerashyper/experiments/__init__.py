@@ -1,0 +1,21 @@
+"""Grids of agents, envs and seeds: running them anywhere, and comparing the results."""
+
+from kerashyper.experiments.comparison import Comparison
+from kerashyper.experiments.protocol import Protocol
+from kerashyper.experiments.statistics import interval, iqm, performance_profile, probability_of_improvement
+from kerashyper.experiments.store import read_curves, read_trials
+from kerashyper.experiments.sweep import Sweep
+from kerashyper.experiments.trial import Problem
+
+__all__ = [
+    "Comparison",
+    "Problem",
+    "Protocol",
+    "Sweep",
+    "interval",
+    "iqm",
+    "performance_profile",
+    "probability_of_improvement",
+    "read_curves",
+    "read_trials",
+]

@@ -1,0 +1,127 @@
+"""Tables and figures that compare the agents of a sweep."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kerashyper.experiments import plots
+from kerashyper.experiments.statistics import interval, iqm, probability_of_improvement
+
+STATISTICS: dict[str, Callable] = {
+    "mean": lambda tasks: np.mean([task.mean() for task in tasks]),
+    "median": lambda tasks: np.median([task.mean() for task in tasks]),
+    "IQM": iqm,
+}
+
+
+class Comparison:
+    """Compares the agents in a table from `Sweep.run` or `read_trials`.
+
+    Aggregates use normalised scores, on the envs where every agent has a finished trial. A trial with no score is
+    counted and drawn, and is in no statistic.
+
+    Args:
+        trials: The table.
+        metric: The column to compare.
+        lower_is_better: As for `"training_episodes"`.
+        references: For each env, the scores that count as 0 and 1. The default is its worst and its best trial.
+    """
+
+    def __init__(
+        self,
+        trials: pd.DataFrame,
+        metric: str = "score",
+        *,
+        lower_is_better: bool = False,
+        references: Mapping[str, tuple[float, float]] | None = None,
+    ) -> None:
+        if metric not in (numbers := list(trials.select_dtypes("number"))):
+            raise ValueError(f"The trials have no figure {metric!r}. They have {numbers}.")
+        self.trials = trials = trials.assign(**{metric: trials[metric].where(np.isfinite(trials[metric]))})
+        self.metric, self.agents, scored = metric, list(trials.agent.unique()), trials.dropna(subset=metric)
+        if scored.empty:
+            raise ValueError("No trial has finished yet.")
+        counts = pd.crosstab(scored.agent, scored.env)
+        self.envs = [env for env in scored.env.unique() if counts[env].all()]
+        self._scores: dict[str, list[np.ndarray]] = {agent: [] for agent in scored.agent.unique() if self.envs}
+        for env in self.envs:
+            own = scored[scored.env == env]
+            extremes = own[metric].agg(["max", "min"] if lower_is_better else ["min", "max"])
+            zero, one = references[env] if references else extremes
+            for agent, tasks in self._scores.items():
+                tasks.append((own[metric][own.agent == agent].to_numpy() - zero) / (one - zero or 1))
+
+    def by_env(self) -> pd.DataFrame:
+        """For each env and agent: how many trials have a score and how many do not, and their raw scores."""
+        groups = self.trials.groupby(["env", "agent"], sort=False)[self.metric]
+        table = groups.agg(["count", "mean", "median", "min", "max"]).rename(columns={"count": "finished"})
+        table.insert(1, "not finished", groups.size() - table.finished)
+        return table.reset_index()
+
+    def aggregates(self) -> pd.DataFrame:
+        """Each agent's mean and median over envs, and IQM over runs, with 95% stratified bootstrap intervals."""
+        rows = [
+            (agent, name, statistic(tasks), *interval(statistic, tasks))
+            for agent, tasks in self._scores.items()
+            for name, statistic in STATISTICS.items()
+        ]
+        return pd.DataFrame(rows, columns=["agent", "statistic", "estimate", "low", "high"])
+
+    def improvements(self, baseline: str | None = None) -> pd.DataFrame:
+        """The probability that each agent improves on `baseline`, which is the first agent by default."""
+        if baseline is not None and baseline not in self._scores:
+            raise ValueError(f"No finished agent is named {baseline!r}. There are {list(self._scores)}.")
+        baseline = baseline or next(iter(self._scores), "")
+        pairs = {agent: (tasks, self._scores[baseline]) for agent, tasks in self._scores.items() if agent != baseline}
+        rows = [
+            (agent, baseline, probability_of_improvement(*pair), *interval(probability_of_improvement, *pair))
+            for agent, pair in pairs.items()
+        ]
+        return pd.DataFrame(rows, columns=["agent", "baseline", "estimate", "low", "high"])
+
+    def write(
+        self,
+        folder: str | os.PathLike[str],
+        curves: pd.DataFrame | None = None,
+        *,
+        curve_label: str = "return",
+        baseline: str | None = None,
+    ) -> dict[str, pd.DataFrame]:
+        """Write the tables as CSV and the figures as PNG, and return the tables. `curves` is from `read_curves`."""
+        aggregates, improvements = self.aggregates(), self.improvements(baseline)
+        tables = {
+            "trials": self.trials,
+            "by_env": self.by_env(),
+            "aggregates": aggregates,
+            "improvements": improvements,
+        }
+        figures = {"seeds": plots.seeds(self.trials, self.agents, self.metric)}
+        if curves is not None and len(curves):
+            figures["curves"] = plots.curves(curves, self.agents, curve_label)
+        if len(aggregates):
+            figures["iqm"] = plots.bars(
+                _estimates(aggregates[aggregates.statistic == "IQM"]), f"IQM of normalised {self.metric}"
+            )
+            figures["profiles"] = plots.profiles(self._scores, f"normalised {self.metric}")
+        if len(improvements):
+            label = f"probability of improvement on {improvements.baseline[0]}"
+            figures["improvements"] = plots.bars(_estimates(improvements), label, line=0.5)
+        (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
+        for name, table in tables.items():
+            table.map(_as_text).to_csv(folder / f"{name}.csv", index=False)
+        for name, figure in figures.items():
+            figure.savefig(folder / f"{name}.png", dpi=90)
+        return tables
+
+
+def _estimates(table: pd.DataFrame) -> dict[str, tuple[float, float, float]]:
+    return {row.agent: (row.estimate, row.low, row.high) for row in table.itertuples()}
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would run a name that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

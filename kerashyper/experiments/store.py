@@ -1,0 +1,150 @@
+"""How sweeps lie in an MLflow store: a run for the sweep, and under it a run for each trial."""
+
+import json
+import os
+import time
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from kerashyper.callbacks import mlflow_store
+from kerashyper.experiments.trial import Trial, digest
+
+COLUMNS = ["agent", "env", "seed", "protocol", "state", "error", "run_id"]
+Uri = str | os.PathLike[str] | None
+
+
+class SweepStore:
+    """Only the process that runs the sweep writes a trial's state, so it can record a worker's death too."""
+
+    def __init__(self, name: str, experiment: str, tracking_uri: Uri) -> None:
+        self.uri = mlflow_store.resolve_uri(tracking_uri)
+        self.client = client = mlflow_store.open_client(self.uri)
+        self.experiment_id = mlflow_store.experiment_id(client, self.uri, experiment)
+        # Names are users' text, so only their digests go into queries.
+        found = client.search_runs([self.experiment_id], f"tags.sweep_id = '{digest(name)}'")
+        run = (
+            found[0] if found else client.create_run(self.experiment_id, tags={"sweep_id": digest(name)}, run_name=name)
+        )
+        self.run_id = run.info.run_id
+        self._runs = {run.data.tags["trial.id"]: run for run in _children(client, self.experiment_id, self.run_id)}
+
+    def check(self, trial: Trial) -> None:
+        """Refuse to pass off an earlier result as that of different settings."""
+        if run := self._runs.get(_id_of(trial)):
+            then, now = json.loads(run.data.tags["trial.definition"]), _digests(trial)
+            if changed := sorted(name for name in then | now if then.get(name) != now.get(name)):
+                raise ValueError(
+                    f"The trial {trial.name!r} has been run with another {', '.join(changed)}. "
+                    "Give the agent, the env or the sweep a new name."
+                )
+
+    def is_finished(self, trial: Trial) -> bool:
+        tags = run.data.tags if (run := self._runs.get(_id_of(trial))) else {}
+        return tags.get("trial.state") == "finished" and int(tags["trial.budget"]) >= trial.steps
+
+    def schedule(self, trial: Trial) -> str:
+        """Return the id of the trial's run, which is made if there is none."""
+        from mlflow.entities import Param
+
+        if (run := self._runs.get(_id_of(trial))) is None:
+            tags = {"mlflow.parentRunId": self.run_id, "trial.id": _id_of(trial), "trial.state": "unfinished"}
+            labels = dict(
+                zip(COLUMNS, (trial.agent_name, trial.env_name, trial.seed, trial.protocol.name), strict=False)
+            )
+            tags |= {f"trial.{name}": str(value) for name, value in labels.items()}
+            tags["trial.definition"] = json.dumps(_digests(trial))
+            run = self.client.create_run(self.experiment_id, tags=tags, run_name=trial.name)
+            # MLflow's charts group and sort by params.
+            params = {"variant": trial.agent_name, "task": trial.env_name, "protocol": trial.protocol.name}
+            self.client.log_batch(run.info.run_id, params=[Param(*item) for item in params.items()])
+        self._set(run.info.run_id, "SCHEDULED", {"state": "unfinished", "error": ""})
+        return run.info.run_id
+
+    def record(self, run_id: str, trial: Trial, figures: dict[str, float]) -> None:
+        from mlflow.entities import Metric
+
+        stamp = int(time.time() * 1000)
+        self.client.log_batch(run_id, [Metric(*item, stamp, int(figures["steps"])) for item in figures.items()])
+        self._set(
+            run_id, "FINISHED", {"state": "finished", "budget": trial.steps, "figures": json.dumps(list(figures))}
+        )
+
+    def record_failure(self, run_id: str, error: BaseException) -> None:
+        self._set(run_id, "FAILED", {"state": "failed", "error": f"{type(error).__name__}: {error}"[:2000]})
+        self.client.log_text(run_id, "".join(traceback.format_exception(error)), "error.txt")
+
+    def record_interruption(self, run_id: str) -> None:
+        self.client.set_terminated(run_id, "KILLED")
+
+    def _set(self, run_id: str, status: str, tags: dict[str, Any]) -> None:
+        from mlflow.entities import RunTag
+
+        self.client.log_batch(run_id, tags=[RunTag(f"trial.{name}", str(value)) for name, value in tags.items()])
+        self.client.set_terminated(run_id, status)
+
+    def table(self) -> pd.DataFrame:
+        return _table(_children(self.client, self.experiment_id, self.run_id))
+
+
+def _id_of(trial: Trial) -> str:
+    return digest(json.dumps([trial.agent_name, trial.env_name, trial.seed]))
+
+
+def _digests(trial: Trial) -> dict[str, str]:
+    return {name: digest(text) for name, text in trial.definition().items()}
+
+
+def _children(client: Any, experiment_id: str, parent_id: str) -> Iterator[Any]:
+    token = None
+    while True:
+        query = f"tags.mlflow.parentRunId = '{parent_id}'"
+        page = client.search_runs([experiment_id], query, order_by=["attributes.start_time"], page_token=token)
+        yield from (run for run in page if "trial.id" in run.data.tags)
+        if not (token := page.token):
+            return
+
+
+def _table(runs: Iterator[Any]) -> pd.DataFrame:
+    rows = []
+    for run in runs:
+        row = {name: run.data.tags.get(f"trial.{name}", "") for name in COLUMNS} | {"run_id": run.info.run_id}
+        figures = json.loads(run.data.tags["trial.figures"]) if row["state"] == "finished" else []
+        rows.append(row | {"seed": int(row["seed"])} | {name: run.data.metrics[name] for name in figures})
+    table = pd.DataFrame(rows)
+    return table.reindex(columns=list(dict.fromkeys([*COLUMNS, "score", *table.columns])))
+
+
+def _open_existing(tracking_uri: Uri) -> Any:
+    uri = mlflow_store.resolve_uri(tracking_uri)
+    if uri.startswith(mlflow_store.SQLITE) and not Path(uri.removeprefix(mlflow_store.SQLITE)).exists():
+        raise FileNotFoundError(f"There is no MLflow store at {uri}.")
+    return mlflow_store.open_client(uri)
+
+
+def read_trials(sweep: str, tracking_uri: Uri = None, *, experiment: str | None = None) -> pd.DataFrame:
+    """A row for each trial of a sweep, as `Sweep.run` returns them. `experiment` defaults to the sweep's name."""
+    client = _open_existing(tracking_uri)
+    found = client.get_experiment_by_name(experiment or sweep)
+    runs = client.search_runs([found.experiment_id], f"tags.sweep_id = '{digest(sweep)}'") if found else []
+    if not runs:
+        everywhere = [each.experiment_id for each in client.search_experiments()]
+        names = sorted({run.info.run_name for run in client.search_runs(everywhere, "tags.sweep_id != ''")})
+        raise ValueError(
+            f"There is no sweep {sweep!r} in the experiment {experiment or sweep!r}. The store has {names}."
+        )
+    return _table(_children(client, found.experiment_id, runs[0].info.run_id))
+
+
+def read_curves(trials: pd.DataFrame, tracking_uri: Uri = None, *, metric: str = "return") -> pd.DataFrame:
+    """A row of `agent`, `env`, `seed`, `step` and `value` for each point that these trials logged for `metric`."""
+    client = _open_existing(tracking_uri)
+    points = [
+        (trial.agent, trial.env, trial.seed, point.step, point.value)
+        for trial in trials.itertuples()
+        for point in sorted(client.get_metric_history(trial.run_id, metric), key=lambda point: point.step)
+    ]
+    return pd.DataFrame(points, columns=["agent", "env", "seed", "step", "value"])

@@ -1,0 +1,175 @@
+"""Running a grid of trials through any executor."""
+
+import itertools
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor, Future, as_completed
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import joblib
+import pandas as pd
+from tqdm.auto import tqdm
+
+from kerashyper import checks
+from kerashyper.agents import Agent
+from kerashyper.experiments.processes import LocalProcesses
+from kerashyper.experiments.protocol import Protocol
+from kerashyper.experiments.store import SweepStore
+from kerashyper.experiments.trial import Placement, Problem, Trial, folder_name, run_trial
+
+MAX_TRIALS = 100_000
+
+
+@dataclass
+class Sweep:
+    """Every agent on every env with every seed. Each trial is an MLflow run under the sweep's run.
+
+    Running it again skips what is finished and resumes the rest. Agents, envs, seeds and steps may be added.
+
+    Args:
+        name: Identifies the sweep in its experiment.
+        agents: Agents by name. Each trial gets a clone, with its own `env` and `random_state`.
+        envs: Ids, or by name: ids, functions that make an env, or `Problem`s.
+        seeds: The seeds, or how many.
+        steps: Each trial's budget.
+        protocol: How trials are evaluated and scored.
+        tracking_uri: The MLflow store, as for `MLflowLogger`. On a cluster, use a server.
+        experiment: The MLflow experiment. The default is `name`.
+        folder: Where checkpoints go. On a cluster, every worker must see it.
+        checkpoint_every: Steps between checkpoints.
+        keep_checkpoints: Keep a finished trial's checkpoint, from which a larger budget would go on.
+    """
+
+    name: str
+    agents: Mapping[str, Agent]
+    envs: Mapping[str, Any] | Iterable[str]
+    _: KW_ONLY
+    seeds: Iterable[int] | int = 5
+    steps: int = 100_000
+    protocol: Protocol = field(default_factory=Protocol)
+    tracking_uri: str | os.PathLike[str] | None = None
+    experiment: str | None = None
+    folder: str | os.PathLike[str] = "runs"
+    checkpoint_every: int = 50_000
+    keep_checkpoints: bool = True
+
+    def run(
+        self, executor: Executor | None = None, *, workers: int | None = None, verbose: bool = True
+    ) -> pd.DataFrame:
+        """Run what is not finished, and return a row for each trial.
+
+        A trial that raises or whose worker dies is reported in a warning, and the others go on.
+        On Ctrl-C, local trials save their checkpoints before `KeyboardInterrupt` is raised.
+
+        Args:
+            executor: Any `concurrent.futures` executor, which is left open. The default is local processes.
+            workers: How many local processes, of one thread each. The default is one for each core.
+
+        Returns:
+            The columns `agent`, `env`, `seed`, `protocol`, `state` (`"finished"`, `"failed"` or `"unfinished"`),
+            `error`, `run_id`, `score`, `steps`, `training_episodes`, `updates`, `seconds`, and the protocol's own.
+        """
+        if executor is not None and workers is not None:
+            raise ValueError("`workers` sizes the default executor. Give it or `executor`, not both.")
+        workers = joblib.cpu_count() if workers is None else checks.whole("workers", workers)
+        trials, store = self._trials(), SweepStore(self.name, self.experiment or self.name, self.tracking_uri)
+        for trial in trials:
+            store.check(trial)
+        if owed := [trial for trial in trials if not store.is_finished(trial)]:
+            store.client.update_run(store.run_id, "RUNNING")
+            try:
+                self._run(owed, store, executor or LocalProcesses(workers), executor is None, verbose)
+            except BaseException:
+                store.record_interruption(store.run_id)
+                raise
+        return self._report(trials, store)
+
+    def _trials(self) -> list[Trial]:
+        if not isinstance(self.agents, Mapping) or not all(isinstance(each, Agent) for each in self.agents.values()):
+            raise TypeError(f'`agents` must be like {{"name": HyperFQI()}}. Received: {self.agents!r:.200}')
+        envs = [self.envs] if isinstance(self.envs, str) else self.envs
+        named = envs if isinstance(envs, Mapping) else {env: env for env in envs}
+        for name in (self.name, *self.agents, *named):
+            if not isinstance(name, str) or not 0 < len(name) <= 100:
+                raise ValueError(f"The sweep, its agents and its envs need names of 1 to 100 characters: {name!r:.200}")
+        problems = {name: env if isinstance(env, Problem) else Problem(env) for name, env in named.items()}
+        given = self.seeds if isinstance(self.seeds, Iterable) else range(checks.whole("seeds", self.seeds))
+        seeds = dict.fromkeys(checks.whole("seed", seed, low=0) for seed in itertools.islice(given, MAX_TRIALS + 1))
+        checks.whole("agents × envs × seeds", len(self.agents) * len(problems) * len(seeds), high=MAX_TRIALS)
+        checks.whole("checkpoint_every", self.checkpoint_every)
+        # Seeds change slowest, so that a sweep that is cut short still compares every agent.
+        return [
+            Trial(
+                agent_name,
+                env_name,
+                seed,
+                agent,
+                problem,
+                self.protocol,
+                checks.whole("steps", problem.steps or self.steps),
+            )
+            for seed in seeds
+            for env_name, problem in problems.items()
+            for agent_name, agent in self.agents.items()
+        ]
+
+    def _run(self, trials: list[Trial], store: SweepStore, executor: Executor, is_ours: bool, verbose: bool) -> None:
+        folder = Path(self.folder).expanduser().resolve() / folder_name(self.name)
+        is_alone = len(trials) == 1  # It then shows its own progress.
+        running: dict[Future, tuple[Trial, Placement]] = {}
+        try:
+            for trial in trials:
+                run_id = store.schedule(trial)
+                # A trial that was deleted from the store gets a new run, and so must not find the old checkpoint.
+                own = folder / f"{folder_name(trial.name)}-{run_id[:6]}"
+                place = Placement(
+                    own, store.uri, self.experiment or self.name, run_id, self.checkpoint_every, verbose and is_alone
+                )
+                running[_submit(executor, trial, place)] = trial, place
+            progress = tqdm(
+                as_completed(running), self.name, len(running), unit=" trials", disable=is_alone or not verbose
+            )
+            for future in progress:
+                self._record(future, *running.pop(future), store)
+        finally:
+            for future in running:
+                future.cancel()
+            if is_ours:
+                executor.shutdown(cancel_futures=True)
+            for future, (trial, place) in running.items():
+                self._record(future, trial, place, store)
+
+    def _record(self, future: Future, trial: Trial, place: Placement, store: SweepStore) -> None:
+        has_ended = future.done() and not future.cancelled()
+        if has_ended and (error := future.exception()) is not None:
+            store.record_failure(place.run_id, error)
+        elif has_ended and (figures := future.result()) is not None:
+            store.record(place.run_id, trial, figures)
+            if not self.keep_checkpoints:
+                (place.folder / "checkpoint.kh").unlink(missing_ok=True)
+        else:
+            store.record_interruption(place.run_id)
+
+    def _report(self, trials: list[Trial], store: SweepStore) -> pd.DataFrame:
+        everything = store.table()
+        store.client.set_terminated(store.run_id, "FINISHED" if (everything.state == "finished").all() else "FAILED")
+        keys = [(trial.agent_name, trial.env_name, trial.seed) for trial in trials]
+        table = everything.set_index(["agent", "env", "seed"]).loc[keys].reset_index()
+        if len(failed := table[table.state == "failed"]):
+            lines = [f"{row.agent} / {row.env} / {row.seed}: {row.error}" for row in failed.head(20).itertuples()]
+            heading = f"{len(failed)} of {len(table)} trials failed. Running the sweep again retries them."
+            warnings.warn("\n".join([heading, *lines]), stacklevel=3)
+        return table
+
+
+def _submit(executor: Executor, trial: Trial, place: Placement) -> Future:
+    """An executor that refuses a trial, as one that cannot be pickled, has failed that trial alone."""
+    try:
+        return executor.submit(run_trial, trial, place)
+    except Exception as error:
+        refused: Future = Future()
+        refused.set_exception(error)
+        return refused
