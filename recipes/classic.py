@@ -93,7 +93,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "--tasks", nargs="+", choices=tasks, help="default: the main table, and its rescaled tasks for HyperFQI"
     )
-    parser.add_argument("--agents", nargs="+", choices=[*AGENTS, SB3], default=[*AGENTS, SB3])
+    parser.add_argument("--agents", nargs="+", choices=[*AGENTS, SB3], default=["HyperFQI", "DoubleDQN", SB3])
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5), help="default: 0 to 4")
     parser.add_argument("--fraction", type=float, default=1.0, help="train for this share of each task's steps")
     args = parser.parse_args(argv)

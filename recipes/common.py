@@ -11,10 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import kerashyper
-from kerashyper.baselines import DoubleDQN
+from kerashyper import baselines
 from kerashyper.callbacks import Callback, Checkpoint, MLflowLogger
 
-AGENTS = {"HyperFQI": kerashyper.HyperFQI, "DoubleDQN": DoubleDQN}
+AGENTS = {"HyperFQI": kerashyper.HyperFQI} | {
+    name: getattr(baselines, name)
+    for name in ("DoubleDQN", "BootstrappedDQN", "HyperDQN", "EpinetDQN", "HyperModelDQN")
+}
 
 
 def make_parser(description: str | None) -> argparse.ArgumentParser:
@@ -43,14 +46,17 @@ def _setting(text: str) -> tuple[str, Any]:
         return name, value
 
 
+def run_name(name: str, settings: list[tuple[str, Any]]) -> str:
+    return f"{name}-{hashlib.sha256(repr(sorted(settings)).encode()).hexdigest()[:6]}" if settings else name
+
+
 class Run:
     """One agent's training, tracked in MLflow. Running it again goes on from its checkpoint, in the same run."""
 
     def __init__(self, args: argparse.Namespace, experiment: str, name: str, agent: Any, env: Any = None) -> None:
         """`env` is for an env that a checkpoint cannot name, and `--set` overrides `agent`'s parameters."""
-        if args.settings:
-            agent.set_params(**dict(args.settings))
-            name += "-" + hashlib.sha256(repr(sorted(args.settings)).encode()).hexdigest()[:6]
+        agent.set_params(**dict(args.settings))
+        name = run_name(name, args.settings)
         self.name, self.folder = name, args.output / experiment / name
         self.checkpoint = self.folder / "checkpoint.kh"
         self.logger = MLflowLogger(experiment, args.tracking_uri, run_name=name)

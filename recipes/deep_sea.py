@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 import kerashyper
 from kerashyper.agents import Agent
+from kerashyper.baselines import DoubleDQN
 from kerashyper.callbacks import Callback, Episode
 from kerashyper.envs import DeepSea
 from recipes.common import AGENTS, Run, make_parser, write_csv
@@ -27,7 +28,7 @@ class StopWhenSolved(Callback):
         if agent.n_episodes_ % CHECK_EVERY:
             return
         # One failure already rules out the mean, so most checks end after the first few episodes.
-        explore = isinstance(agent, kerashyper.HyperFQI)
+        explore = not isinstance(agent, DoubleDQN)
         if all(agent.score(episodes=episodes, explore=explore) >= BEST_RETURN for episodes in (2, 98)):
             agent.metadata_["solved_after"] = agent.n_episodes_
             agent.stop()

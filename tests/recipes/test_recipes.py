@@ -6,7 +6,7 @@ import pytest
 from mlflow import MlflowClient
 
 from kerashyper import load
-from recipes import atari, check_device, classic, deep_sea, speed
+from recipes import check_device, classic, deep_sea, deep_sea_study, speed, tabular
 
 
 @pytest.fixture(scope="module")
@@ -32,13 +32,38 @@ def test_deep_sea_resumes_into_the_same_run_and_draws_its_picture(store, capsys)
     assert [sum(row) for row in agent.metadata_["visits"]] == [agent.n_episodes_] * 8
 
 
-def test_atari_resumes_and_evaluates(store):
-    for steps in ("20", "40"):
-        options = ["--steps", steps, "--evaluate-every", "20", "--episodes", "1", "--tracking-uri", store]
-        atari.main(["--game", "Qbert", "--sticky", "0", *options])
-    run, _ = only_run(store, "atari")
-    assert run.data.params["sticky_actions"] == "0.0"
-    assert [each["step"] for each in load(next(Path("runs").rglob("checkpoint.kh"))).evaluations_] == [20, 40]
+def test_the_deep_sea_study_grows_the_sea_until_an_agent_fails(store):
+    options = ["--agents", "DoubleDQN", "--sizes", "2", "14", "20", "--seeds", "0", "--episodes", "150"]
+    deep_sea_study.main(["scaling", *options, "--tracking-uri", store])
+    rows = list(csv.DictReader(Path("runs/deep-sea-scaling.csv").read_text().splitlines()))
+    assert [(row["size"], row["solved"]) for row in rows] == [("2", "1"), ("14", "0")]
+    assert (rows[1]["training_episodes"], rows[1]["updates"]) == ("150", "1972")
+    assert Path("runs/deep-sea-scaling.png").exists()
+
+
+def test_the_best_return_of_a_dirichlet_mdp_by_hand():
+    env = tabular.DirichletMDP(0, width=2, n_actions=2)
+    # Action 0 stays in state 0 and pays half the time. Action 1 pays nothing, and leads to where all steps pay.
+    env.chances[:, 0], env.chances[:, 1] = [[0.5, 0, 0.5, 0], [0, 1, 0, 0]], [0, 0, 0, 1]
+    assert env.best_return == 9
+    env.reset(seed=0)
+    assert [env.step(1)[:3] for _ in range(10)][-2:] == [(19, 1, False), (1, 1, True)]
+
+
+def test_uncertainty_flows_backwards_to_what_can_reach_the_unknown_action():
+    spreads = tabular.four_state_spreads(visits=200)
+    assert (spreads[:, 3, 1] > 0.5).all()
+    # At time 4, only a move into state 4 leads to the unknown. At time 0, even state 1 can get there.
+    assert spreads[4, 2, 1] > 2 * spreads[4, 2, 0]
+    assert spreads[2, 0, 1] > 2 * spreads[3, 0, 1]
+
+
+def test_the_tabular_recipe_reports_regret(store):
+    tabular.main(["--episodes", "20", "--seeds", "0", "--workers", "1", "--tracking-uri", store])
+    rows = list(csv.DictReader(Path("runs/tabular/tabular.csv").read_text().splitlines()))
+    assert len(rows) == 6
+    # Twenty episodes are too few to find the treasure more than a few times, and each miss costs about 0.99.
+    assert all(10 < float(row["regret"]) < 20 for row in rows if row["env"] == "DeepSea-10")
 
 
 def test_classic_scales_returns_back(store):

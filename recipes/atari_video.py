@@ -1,0 +1,53 @@
+"""A GIF of an agent at play, with each action's value and its spread beside the game."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from kerashyper.agents import Agent
+
+MILLISECONDS_A_STEP = 70  # Four frames at 60 Hz, to the hundredth of a second that a GIF allows.
+WIDTH, HEIGHT, SCREEN_WIDTH, BARS_FROM, BARS_TO = 660, 420, 320, 440, 645
+
+
+class Moment(NamedTuple):
+    screen: np.ndarray
+    mean: np.ndarray
+    std: np.ndarray
+    action: int
+    score: float
+
+
+def record(agent: Agent, path: Path, steps: int) -> None:
+    """Play the start of one game, with one sampled index."""
+    moments, score, ended = [], 0.0, False
+    with agent.make_env() as env:
+        game: Any = env.unwrapped
+        (observation, _), index = env.reset(seed=0), agent.sample_index()
+        while len(moments) < steps and not ended:
+            action = agent.act(observation, index=index)
+            moments.append(Moment(game.ale.getScreenRGB(), *agent.q_values(observation), action, score))
+            observation, reward, terminated, truncated, _ = env.step(action)
+            score, ended = score + float(reward), terminated or truncated
+        names = game.get_action_meanings()
+    limits = min((m.mean - m.std).min() for m in moments), max((m.mean + m.std).max() for m in moments)
+    first, *rest = (_draw(moment, names, limits) for moment in moments)
+    first.save(path, save_all=True, append_images=rest, duration=MILLISECONDS_A_STEP, loop=0)
+
+
+def _draw(moment: Moment, names: list[str], limits: tuple[float, float]) -> Image.Image:
+    picture = Image.new("RGB", (WIDTH, HEIGHT), "white")
+    picture.paste(Image.fromarray(moment.screen).resize((SCREEN_WIDTH, HEIGHT), Image.Resampling.NEAREST))
+    pen, left = ImageDraw.Draw(picture), SCREEN_WIDTH + 10
+    pen.text((left, 8), f"Score {moment.score:g}. Each action's value, and one standard deviation", "black")
+    ends = np.interp([moment.mean - moment.std, moment.mean, moment.mean + moment.std], limits, (BARS_FROM, BARS_TO))
+    for action, (name, (low, middle, high)) in enumerate(zip(names, ends.T, strict=True)):
+        row, colour = 30 + (action + 0.5) * 360 / len(names), "crimson" if action == moment.action else "steelblue"
+        pen.text((left, row), name, colour, anchor="lm")
+        pen.line((low, row, high, row), colour, 4)
+        pen.line((middle, row - 6, middle, row + 6), "black", 2)
+    for position, limit, anchor in zip((BARS_FROM, BARS_TO), limits, ("lm", "rm"), strict=True):
+        pen.text((position, HEIGHT - 14), f"{limit:.2f}", "black", anchor=anchor)
+    return picture

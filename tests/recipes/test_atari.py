@@ -1,0 +1,72 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from mlflow import MlflowClient
+from PIL import Image
+
+from kerashyper import HyperFQI, load
+from kerashyper.envs.source import EnvSource
+from recipes import atari, atari_published, atari_report
+
+
+def test_the_papers_table_gives_the_papers_mean_and_median():
+    table = atari_report.published_aggregates(list(atari_published.RANDOM_AND_HUMAN))
+    assert table.loc["HyperFQI", ["games", "mean", "median"]].tolist() == pytest.approx([26, 1.97, 1.07], abs=0.005)
+    # The published IQM is over all 26, so it does not stand beside fewer.
+    assert atari_report.published_aggregates(["Pong"]).IQM.isna().all()
+
+
+def test_relative_improvement_by_hand():
+    baselines = pd.DataFrame({"weak": [0.0], "superhuman": [40.0]}, ["Freeway"])
+    improvement = atari_report.relative_improvement(pd.Series({"Freeway": 14.8}), baselines)
+    assert improvement.loc["Freeway"].tolist() == pytest.approx([14.8 / 29.6, -25.2 / 40])
+
+
+@pytest.mark.parametrize(("name", "count"), [("paper", 26), ("hard", 8), ("all", 30), ("Tennis", 1)])
+def test_game_sets(name, count):
+    assert len(atari.parse(["--games", name]).games) == count
+
+
+def test_a_result_is_named_for_a_protocol_only_if_it_follows_it():
+    def name(*options):
+        return atari.make_protocol(atari.parse(list(options))).name
+
+    assert name("--protocol", "paper") == "paper: sticky 0, best in hindsight, 200 games"
+    assert name() == "modern: sticky 0.25, final policy, 30 games"
+    assert name("--sticky", "0").startswith("custom")
+    assert name("--protocol", "paper", "--final-episodes", "5").startswith("custom")
+
+
+def test_every_game_starts_and_moves():
+    for game in atari_published.RANDOM_AND_HUMAN:
+        with EnvSource(f"ALE/{game}-v5").open() as env:
+            first, _ = env.reset(seed=0)
+            env.action_space.seed(0)
+            assert any((env.step(env.action_space.sample())[0] != first).any() for _ in range(100)), game
+
+
+def test_a_study_goes_on_from_a_single_runs_checkpoint_and_reports(capsys):
+    earlier = HyperFQI("ALE/Qbert-v5", env_kwargs={"repeat_action_probability": 0.0}, random_state=0)
+    earlier.fit(steps=10, verbose=False).metadata_["from before"] = True
+    earlier.save("runs/atari/Qbert-sticky0-HyperFQI-seed0/checkpoint.kh")
+    options = ["--game", "Qbert", "--sticky", "0", "--evaluate-every", "20", "--episodes", "1", "--steps", "40"]
+    atari.main([*options, "--video-steps", "50", "--tracking-uri", "store.db"])
+    printed = capsys.readouterr().out
+    assert printed.index("GB of memory") < printed.index("HyperFQI (published)")
+
+    agent = load(next(Path("runs").glob("custom*/*/checkpoint.kh")))
+    assert ([each["step"] for each in agent.evaluations_], agent.metadata_["from before"]) == ([20, 40], True)
+    (trial,) = pd.read_csv("runs/atari/report/trials.csv").itertuples()
+    # Every reward in Qbert is a multiple of 25, which a clipped score would not be.
+    assert (trial.score % 25, trial.protocol) == (0, "custom: sticky 0, final policy, 1 games")
+    assert trial.trained_parameters == 8224 + 32_832 + 36_928 + 3137 * 256 + 256 * 6 * 5
+    iqm = pd.read_csv("runs/atari/report/aggregates.csv").estimate[2]
+    assert iqm == pytest.approx((trial.score - 163.9) / (13455.0 - 163.9))
+    with Image.open(MlflowClient("sqlite:///store.db").download_artifacts(trial.run_id, "game.gif", ".")) as video:
+        assert video.n_frames > 5
+        assert np.asarray(video.convert("RGB"))[:, :320].std() > 10
+
+    atari.main([*options, "--report", "--tracking-uri", "store.db"])
+    assert capsys.readouterr().out in printed
