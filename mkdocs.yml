@@ -10,10 +10,14 @@ nav:
   - Long runs: saving.md
   - Tracking: tracking.md
   - Error bars for any model: layer.md
+  - A bandit in a service: bandits.md
+  - Moderation: moderation.md
   - Settings: settings.md
   - The method: method.md
   - Backends and GPUs: backends.md
   - Results: results.md
+  - Bandit results: bandit-results.md
+  - Bandit reference: bandit-reference.md
   - File format: file-format.md
   - API: api.md
   - The code: code.md

@@ -7,15 +7,18 @@ from kerashyper import backend  # noqa: F401  Keras reads its backend once, so t
 # isort: split
 from kerashyper import baselines, callbacks
 from kerashyper.agents import HyperFQI, TabularHyperFQI
+from kerashyper.bandits import HyperBandit, LinearHyperBandit
 from kerashyper.indices import moments
 from kerashyper.layers import HypermodelDense
 from kerashyper.loading import load
 from kerashyper.losses import HypermodelLoss, perturb
 
 __all__ = [
+    "HyperBandit",
     "HyperFQI",
     "HypermodelDense",
     "HypermodelLoss",
+    "LinearHyperBandit",
     "TabularHyperFQI",
     "baselines",
     "callbacks",

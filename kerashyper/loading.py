@@ -11,6 +11,7 @@ from kerashyper.agents import Agent, HyperFQI, TabularHyperFQI
 from kerashyper.agents.connection import check_same_task
 from kerashyper.agents.persistence import restore_agent
 from kerashyper.archive import FilePath, reading
+from kerashyper.bandits import BANDITS, restore_bandit
 from kerashyper.envs.source import EnvSource
 from kerashyper.networks import SavedTorso
 
@@ -20,7 +21,7 @@ AGENTS |= {"HyperFQI": HyperFQI, "TabularHyperFQI": TabularHyperFQI}
 
 def load(
     path: FilePath, *, env: Any = None, custom_objects: dict[str, Any] | None = None, torso: Callable | None = None
-) -> Agent:
+) -> Any:
     """Open an agent that `save` or `Checkpoint` wrote, on any backend. No pickle or code in the file is run.
 
     Args:
@@ -36,6 +37,8 @@ def load(
     """
     with Path(path).expanduser().open("rb") as file, reading(file, str(path)) as reader:
         manifest, env_kwargs = reader.manifest, None
+        if manifest["class"] in BANDITS:
+            return restore_bandit(reader, custom_objects, torso)
         kind = _class_of(manifest, custom_objects or {})
         saved_id = manifest["env"]["id"]
         # Any other id might be "module:Id", which imports the module.

@@ -1,0 +1,242 @@
+"""Turning users' arrays and DataFrames into numbers, with categories as one-hot."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kerashyper.bandits.arms import plain
+
+MAX_CATEGORIES = 1_000
+MAX_SIZE = 1e30  # Differences of such numbers still fit in float32, and their squares in float64.
+
+
+class Rows(NamedTuple):
+    """A checked table: its numbers, (n, ...), and its categories' names, (n, columns), with None for missing."""
+
+    numbers: np.ndarray
+    categories: np.ndarray
+
+    def take(self, rows: Any) -> "Rows":
+        return Rows(self.numbers[rows], self.categories[rows])
+
+
+def as_table(data: Any, what: str) -> pd.DataFrame | np.ndarray:
+    """A DataFrame, or an array with at least two axes."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, list) and data and isinstance(data[0], Mapping):
+        return pd.DataFrame(data)
+    try:
+        array = np.asarray(data.toarray() if hasattr(data, "toarray") else data)
+    except ValueError as error:
+        raise ValueError(f"The rows of `{what}` must all have the same length.") from error
+    if array.ndim < 2 and array.size:
+        is_text = all(isinstance(item, str) for item in array.flat)
+        advice = "Encode texts first: see kerashyper.text." if is_text else "Put a single row in a list."
+        raise ValueError(f"`{what}` must have shape (rows, features). Received shape {array.shape}. {advice}")
+    # NumPy turns the numbers of a mixed list into strings.
+    return np.array(data, object) if array.dtype.kind in "US" else array
+
+
+@dataclass
+class Columns:
+    """What the first table looked like, and the categories met since. All its fields are JSON.
+
+    Attributes:
+        names: The columns' names, or None for an array.
+        shape: The shape of a row.
+        categorical: The positions of the columns that hold categories.
+        known: A (number within `categorical`, category) pair for each one-hot feature. They follow the numbers,
+            and are only ever added to.
+        is_pixels: Rows are uint8 images, and are kept so.
+    """
+
+    what: str
+    names: list | None
+    shape: list[int]
+    categorical: list[int]
+    known: list
+    is_pixels: bool = False
+
+    def __post_init__(self) -> None:
+        self._numeric = np.delete(np.arange(self.shape[0]), self.categorical)
+        self._slots = {(column, category): slot for slot, (column, category) in enumerate(self.known)}
+
+    @classmethod
+    def of(cls, table: pd.DataFrame | np.ndarray, what: str, all_categories: bool) -> "Columns":
+        """With `all_categories`, those in the cells are known from the start, as declared ones always are."""
+        if not len(table):
+            raise ValueError(f"`{what}` has no rows, so its columns cannot be told.")
+        if isinstance(table, np.ndarray) and (table.dtype != object or table.ndim > 2):
+            return cls(what, None, list(table.shape[1:]), [], [], table.dtype == np.uint8 and table.ndim > 2)
+        frame = pd.DataFrame(table)
+        names = _names(frame, what) if isinstance(table, pd.DataFrame) else None
+        series = [column for _, column in frame.items()]
+        categorical = [at for at, column in enumerate(series) if _holds_categories(column, what)]
+        columns = cls(what, names, [len(series)], categorical, [])
+        known = [
+            (number, _category(category))
+            for number, at in enumerate(categorical)
+            if isinstance(series[at].dtype, pd.CategoricalDtype)
+            for category in series[at].cat.categories
+        ]
+        if all_categories:
+            known += [pair for pairs in columns.new_categories(columns.check(table)).values() for pair in pairs]
+        known = list(dict.fromkeys(known))
+        columns.check_room(known)
+        columns.add(known)
+        return columns
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape) - len(self.categorical) + len(self.known)
+
+    def check(self, table: pd.DataFrame | np.ndarray) -> Rows:
+        cells = self._cells(table) if isinstance(table, pd.DataFrame) else table
+        if not len(cells):
+            cells = np.zeros((0, *self.shape), np.uint8)
+        if list(cells.shape[1:]) != self.shape:
+            raise ValueError(
+                f"Each row of `{self.what}` must have shape {tuple(self.shape)}, as before. "
+                f"Received shape {cells.shape}"
+            )
+        if not self.categorical:
+            return Rows(self._numbers(cells), np.empty((len(cells), 0), object))
+        categories = [[_category(cell) for cell in row] for row in cells[:, self.categorical].tolist()]
+        shape = len(cells), len(self.categorical)
+        return Rows(self._numbers(cells[:, self._numeric]), np.array(categories, object).reshape(shape))
+
+    def _cells(self, frame: pd.DataFrame) -> np.ndarray:
+        names = frame.columns.tolist()
+        if names == (list(range(len(names))) if self.names is None else self.names):
+            return frame.to_numpy()
+        if self.names is None:
+            raise ValueError(
+                f"`{self.what}` first came as an array, so the column {names[0]!r} and the rest cannot be matched by "
+                "name. Pass `.to_numpy()`, or use DataFrames from the start."
+            )
+        positions = {name: at for at, name in enumerate(_names(frame, self.what))}
+        missing = [name for name in self.names if name not in positions]
+        extra = [name for name in positions if name not in self.names]
+        if missing or extra:
+            faults = [
+                f"{kind} columns {found}" for kind, found in (("lacks the", missing), ("has new", extra)) if found
+            ]
+            raise ValueError(f"`{self.what}` {' and '.join(faults)}.")
+        return frame.to_numpy()[:, [positions[name] for name in self.names]]
+
+    def _numbers(self, cells: np.ndarray) -> np.ndarray:
+        if self.is_pixels:
+            if cells.dtype != np.uint8:
+                raise ValueError(f"`{self.what}` must be uint8 images, as before. Received dtype {cells.dtype}")
+            return cells
+        numbers = as_floats(cells)
+        if not (valid := np.abs(numbers) <= MAX_SIZE).all():
+            place = np.unravel_index(np.argmin(valid), valid.shape)
+            raise ValueError(
+                f"{self._column(self._numeric[place[1]])} has {plain(cells[place])!r:.80} in row {place[0]}, where a "
+                f"number of size at most {MAX_SIZE:g} is needed. Fill in missing values first."
+            )
+        return numbers
+
+    def _column(self, at: int) -> str:
+        return f"Column {int(at) if self.names is None else self.names[at]!r} of `{self.what}`"
+
+    def new_categories(self, rows: Rows) -> dict[int, list[tuple[int, str]]]:
+        """The categories not known yet, by the row in which each first appears."""
+        first_rows: dict[tuple[int, str], int] = {}
+        for row, categories in enumerate(rows.categories.tolist() if self.categorical else ()):
+            for pair in enumerate(categories):
+                if pair not in self._slots and pair[1] is not None:
+                    first_rows.setdefault(pair, row)
+        new: dict[int, list] = {}
+        for pair, row in first_rows.items():
+            new.setdefault(row, []).append(pair)
+        return new
+
+    def check_room(self, pairs: list[tuple[int, str]], can_grow: bool = True) -> None:
+        if pairs and not can_grow:
+            raise ValueError(
+                f"{self._column(self.categorical[pairs[0][0]])} has the new category {pairs[0][1]!r:.80}, and a torso's "
+                "input cannot grow. From the first call on, give the column a pandas.CategoricalDtype of all its values."
+            )
+        for number, count in Counter(number for number, _ in [*self.known, *pairs]).items():
+            if count > MAX_CATEGORIES:
+                raise ValueError(
+                    f"{self._column(self.categorical[number])} would have {count:,} categories, and the limit is "
+                    f"{MAX_CATEGORIES:,}. Drop it if it is an id, or encode it if it is text."
+                )
+
+    def add(self, pairs: list[tuple[int, str]]) -> None:
+        for pair in pairs:
+            self._slots[pair] = len(self.known)
+            self.known.append(list(pair))
+
+    def encode(self, rows: Rows) -> np.ndarray:
+        """A category that is missing or not known sets no feature."""
+        if not self.categorical:
+            return rows.numbers
+        one_hot = np.zeros((len(rows.numbers), len(self.known) + 1))
+        slots = [[self._slots.get(pair, -1) for pair in enumerate(row)] for row in rows.categories.tolist()]
+        np.put_along_axis(one_hot, np.array(slots, np.intp), 1, axis=1)
+        return np.concatenate([rows.numbers, one_hot[:, :-1]], axis=1)
+
+
+def as_floats(cells: np.ndarray) -> np.ndarray:
+    """NaN stands for whatever is not a number."""
+    if cells.dtype in (np.float32, np.float64):
+        return cells
+    if cells.dtype.kind in "biuf":
+        return cells.astype(np.float64)
+    if cells.dtype.kind not in "OU":
+        return np.full(cells.shape, np.nan)
+    return np.array([_float(cell) for cell in cells.flat], np.float64).reshape(cells.shape)
+
+
+def _float(cell: Any) -> float:
+    try:
+        return float(cell)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def _category(cell: Any) -> str | None:
+    if isinstance(cell, str):
+        return cell
+    if pd.isna(cell) is True:
+        return None
+    # One missing value turns a column of integer codes into floats.
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def _names(frame: pd.DataFrame, what: str) -> list:
+    names = [name if isinstance(name, int) else str(name) for name in frame.columns.tolist()]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"`{what}` has the column {repeated[0]!r} twice.")
+    return names
+
+
+def _holds_categories(column: pd.Series, what: str) -> bool:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return True
+    if column.dtype.kind in "biuf":
+        return False
+    cells, name = column.dropna().tolist(), f"Column {column.name!r} of `{what}`"
+    if not cells and column.dtype == object:
+        raise ValueError(f"{name} is empty, so it could hold numbers or categories. Give it a dtype.")
+    if cells and all(isinstance(cell, Real | np.bool_) or hasattr(cell, "as_integer_ratio") for cell in cells):
+        return False
+    if 2 * sum(math.isfinite(_float(cell)) for cell in cells) > len(cells):
+        raise ValueError(
+            f"{name} holds numbers as text, or mixed with text. Convert it with pandas.to_numeric, or with "
+            ".astype('category') if they are codes."
+        )
+    if others := [cell for cell in cells if not isinstance(cell, str)]:
+        raise ValueError(f"{name} holds {others[0]!r:.80}, but a column must be all numbers or all categories.")
+    return True

@@ -1,0 +1,148 @@
+"""The two bandits: their settings, and the model that each makes."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+from sklearn.utils import Bunch
+
+from kerashyper import checks
+from kerashyper.archive import Reader
+from kerashyper.bandits.bandit import Bandit
+from kerashyper.bandits.inputs import Inputs
+from kerashyper.bandits.neural import Neural
+from kerashyper.bandits.ridge import Ridge
+from kerashyper.networks.user_torsos import SavedTorso
+
+_index_dim = partial(checks.whole, high=1024)
+
+
+def _optional(check: Callable) -> Callable:
+    return lambda name, value: None if value is None else check(name, value)
+
+
+def _torso(name: str, value: Any) -> Callable:
+    if not callable(value) or isinstance(value, keras.layers.Layer):
+        raise TypeError(
+            "`torso` must be a function from an input shape to a new Keras model, since the prior needs a second "
+            f"one. Received: {value!r}"
+        )
+    return value
+
+
+@dataclass(eq=False, repr=False)
+class HyperBandit(Bandit):
+    """Thompson sampling with a neural network. It needs no scaling of contexts or rewards.
+
+    Args:
+        arms: The arms' names, or their number. Leave it out for arms that are described by `arm_features`.
+        torso: A function from an input shape to a new Keras model. The default is two layers of 64.
+        index_dim: M, the dimension of the Gaussian index.
+        prior_scale: The spread of an expected reward before any data, as a share of the rewards' range.
+        noise_scale: σ, the standard deviation of a reward's noise, in the rewards' units. None estimates it.
+        learning_rate: Adam's rate at the start. It falls with the square root of the rewards seen, to a tenth.
+            None is 0.005, or 0.001 with your own torso.
+        batch_size: Rows in each update.
+        updates_per_step: Updates for each reward. It may be a fraction.
+        buffer_size: How many of the latest rows are kept. None is 100,000, or as many as fit in 1 GB.
+        scale_contexts: Centre and scale each feature. None does so for flat contexts, unless the torso embeds ids.
+        random_state: A seed or a NumPy generator.
+    """
+
+    arms: Any = None
+    _: KW_ONLY
+    torso: Callable | None = None
+    index_dim: int = 8
+    prior_scale: float = 0.1
+    noise_scale: float | None = None
+    learning_rate: float | None = None
+    batch_size: int = 32
+    updates_per_step: float = 1.0
+    buffer_size: int | None = None
+    scale_contexts: bool | None = None
+    random_state: Any = None
+
+    _checks: ClassVar = {
+        "torso": _optional(_torso),
+        "index_dim": _index_dim,
+        "prior_scale": checks.number,
+        "noise_scale": _optional(checks.number),
+        "learning_rate": _optional(checks.positive),
+        "batch_size": partial(checks.whole, high=1 << 16),
+        "updates_per_step": checks.positive,
+        "buffer_size": _optional(checks.whole),
+        "scale_contexts": _optional(checks.flag),
+    }
+    _adjustable: ClassVar = ("prior_scale", "noise_scale", "learning_rate", "batch_size", "updates_per_step")
+    _crossed: ClassVar = False
+
+    def _make_model(self, settings: Bunch, inputs: Inputs, n_outputs: int, seed: np.random.SeedSequence) -> Neural:
+        return Neural(inputs.shape, inputs.contexts.is_pixels, n_outputs, settings, seed)
+
+    def _torso_config(self) -> dict[str, Any] | None:
+        if self._state.model.settings.torso is None:
+            return None
+        model = self._state.model.learner.torso.model
+        try:
+            return keras.saving.serialize_keras_object(model)
+        except (NotImplementedError, TypeError, ValueError) as error:
+            warnings.warn(f"The torso has no Keras config, so `load` will need `torso=`: {error}", stacklevel=2)
+            return {"class_name": type(model).__name__}
+
+
+@dataclass(eq=False, repr=False)
+class LinearHyperBandit(Bandit):
+    """Thompson sampling for rewards that are linear in the features, by the hypermodel's closed form.
+
+    It keeps sums and no rows, so the order and the batches in which rewards arrive do not change its mean.
+
+    Args:
+        arms: The arms' names, or their number. Leave it out for arms that are described by `arm_features`.
+        index_dim: M, the dimension of the Gaussian index.
+        noise_scale: σ, the standard deviation of a reward's noise, in the rewards' units. None estimates it.
+        l2: λ, the ridge penalty. A weight's prior standard deviation is σ / √λ.
+        fit_intercept: Give each arm an intercept, with no penalty.
+        scale_contexts: Penalize each weight as if its feature were standardized, unless it is only ever 0 or 1.
+        random_state: A seed or a NumPy generator.
+    """
+
+    arms: Any = None
+    _: KW_ONLY
+    index_dim: int = 32
+    noise_scale: float | None = None
+    l2: float = 1.0
+    fit_intercept: bool = True
+    scale_contexts: bool = True
+    random_state: Any = None
+
+    _checks: ClassVar = {
+        "index_dim": _index_dim,
+        "noise_scale": _optional(checks.number),
+        "l2": checks.positive,
+        "fit_intercept": checks.flag,
+        "scale_contexts": checks.flag,
+    }
+    _adjustable: ClassVar = ("noise_scale",)
+    _crossed: ClassVar = True
+
+    def _make_model(self, settings: Bunch, inputs: Inputs, n_outputs: int, seed: np.random.SeedSequence) -> Ridge:
+        return Ridge(inputs.width(), n_outputs, settings, seed)
+
+
+BANDITS: dict[str, Any] = {bandit.__name__: bandit for bandit in (HyperBandit, LinearHyperBandit)}
+
+
+def restore_bandit(reader: Reader, custom_objects: dict[str, Any] | None, torso: Callable | None) -> Bandit:
+    manifest = reader.manifest
+    params = dict(manifest["params"])
+    if (config := manifest["fitted"]["torso"]) is not None:
+        params["torso"] = torso or SavedTorso(config, custom_objects)
+    elif torso is not None:
+        raise ValueError("it was saved without a torso of its own, so `torso=` cannot be used")
+    bandit = BANDITS[manifest["class"]](**params)
+    bandit._restore(reader)
+    return bandit

@@ -1,0 +1,139 @@
+"""From a call's arguments to a model's inputs."""
+
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kerashyper.bandits.arms import Arms, plain
+from kerashyper.bandits.columns import MAX_SIZE, Columns, Rows, as_floats, as_table
+
+
+class Call(NamedTuple):
+    """A call's tables, before they are compared with earlier ones.
+
+    Attributes:
+        features: The arms' features, one arm a row. If each context has its own arms, theirs follow each other.
+        stride: How far apart two contexts' arms are in `features`: 0 if they are shared.
+    """
+
+    contexts: Any
+    arms: Arms
+    features: Any = None
+    stride: int = 0
+
+    @classmethod
+    def read(cls, contexts: Any, arm_features: Any, named: Arms | None, n_rows: int = 1) -> "Call":
+        """`n_rows` counts only if nothing else tells it."""
+        if (named is None) == (arm_features is None):
+            raise ValueError(
+                "A bandit needs either `arms` when it is made, or `arm_features` in each call, but not both. "
+                "To name arms that have features, pass a DataFrame whose index holds the names."
+            )
+        contexts = None if contexts is None else as_table(contexts, "contexts")
+        if named is not None:
+            return cls(np.zeros((n_rows, 0)) if contexts is None else contexts, named)
+        features, stride = as_table(arm_features, "arm_features"), 0
+        if features.ndim > 3 or not features.size:
+            raise ValueError(
+                "`arm_features` must have shape (arms, features) or (rows, arms, features), and not be empty. "
+                f"Received shape {features.shape}"
+            )
+        if features.ndim == 3:
+            n_rows, stride, width = features.shape
+            features = np.reshape(features, (-1, width))
+            if contexts is not None and len(contexts) != n_rows:
+                raise ValueError(f"There are {len(contexts)} contexts, but `arm_features` has {n_rows} sets of arms.")
+        names = features.index if isinstance(features, pd.DataFrame) else stride or len(features)
+        arms = Arms(names, "The index of `arm_features`")
+        return cls(np.zeros((n_rows, 0)) if contexts is None else contexts, arms, features, stride)
+
+
+def checked_column(values: Any, what: str) -> np.ndarray:
+    column = values if isinstance(values, np.ndarray) else np.array(values, object)
+    if column.ndim > 1 and column.shape[1:] != (1,):
+        raise ValueError(f"`{what}` must have one value a row. Received shape {column.shape}")
+    return column.reshape(-1)
+
+
+def checked_rewards(rewards: Any) -> np.ndarray:
+    column = checked_column(rewards, "rewards")
+    numbers = as_floats(column).astype(np.float64)
+    if not (valid := np.abs(numbers) <= MAX_SIZE).all():
+        row = np.argmin(valid)
+        raise ValueError(
+            f"The reward in row {row} is {plain(column[row])!r:.80}, where a number of size at most {MAX_SIZE:g} is "
+            "needed. Leave out the rows whose rewards have not arrived."
+        )
+    return numbers
+
+
+class Inputs:
+    """Joins a context and an arm's features into one vector, which only ever grows at its end.
+
+    Each entry is the product of one of (1, context) and one of (1, features). A network needs only the entries
+    with a 1. A linear model needs them all (`crossed`), or the context could not change which arm is best.
+    """
+
+    def __init__(self, contexts: Columns, features: Columns | None, crossed: bool, sizes: list | None = None) -> None:
+        self.contexts, self.features, self._crossed = contexts, features, crossed
+        self._sizes = sizes or [self._size()]
+        self._pairs: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, call: Call, crossed: bool, can_grow: bool) -> "Inputs":
+        features = None if call.features is None else Columns.of(call.features, "arm_features", not can_grow)
+        return cls(Columns.of(call.contexts, "contexts", not can_grow), features, crossed)
+
+    def _size(self) -> list[int]:
+        return [self.contexts.width, self.features.width if self.features else 0]
+
+    def width(self, more_contexts: int = 0, more_features: int = 0) -> int:
+        contexts, features = self._size()
+        contexts, features = contexts + more_contexts, features + more_features
+        return contexts + features + self._crossed * contexts * features
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.contexts.shape) if len(self.contexts.shape) > 1 and not self.features else (self.width(),)
+
+    def check(self, call: Call) -> tuple[Rows, Rows | None]:
+        return self.contexts.check(call.contexts), self.features.check(call.features) if self.features else None
+
+    def note_growth(self) -> None:
+        if self._size() != self._sizes[-1]:
+            self._sizes.append(self._size())
+            self._pairs = None
+
+    def join(self, contexts: Rows, features: Rows | None, places: np.ndarray) -> np.ndarray:
+        """One input a context; or with features, one for each of the rows `places`, of shape (contexts, arms)."""
+        x = self.contexts.encode(contexts)
+        if self.features is None or features is None:
+            return x
+        if self._pairs is None:
+            self._pairs = self._list_pairs()
+        left, right = _with_one(x), _with_one(self.features.encode(features.take(places.ravel())))
+        right = right.reshape(*places.shape, -1)
+        return (left[:, None, self._pairs[0]] * right[:, :, self._pairs[1]]).reshape(places.size, -1)
+
+    def _list_pairs(self) -> np.ndarray:
+        pairs = []
+        for before, after in zip([[0, 0], *self._sizes], self._sizes, strict=False):
+            left, right = np.indices((after[0] + 1, after[1] + 1)).reshape(2, -1)
+            wanted = ((left > before[0]) | (right > before[1])) & (self._crossed | (left * right == 0))
+            pairs.append([left[wanted], right[wanted]])
+        return np.concatenate(pairs, axis=1)
+
+    def describe(self) -> dict[str, Any]:
+        features = asdict(self.features) if self.features else None
+        return {"contexts": asdict(self.contexts), "arm_features": features, "sizes": self._sizes}
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any], crossed: bool) -> "Inputs":
+        features = Columns(**saved["arm_features"]) if saved["arm_features"] else None
+        return cls(Columns(**saved["contexts"]), features, crossed, saved["sizes"])
+
+
+def _with_one(x: np.ndarray) -> np.ndarray:
+    return np.concatenate([np.ones((len(x), 1)), x.reshape(len(x), -1)], axis=1)

@@ -1,0 +1,176 @@
+"""The hypermodel's closed form, for features that are fixed."""
+
+from typing import Any
+
+import numpy as np
+
+from kerashyper import checks
+from kerashyper.indices import unit_vectors
+
+# Rounding errors build up in an inverse that is only ever corrected.
+UPDATES_BEFORE_INVERTING = 2000
+PSEUDO = 1.0
+
+
+class Ridge:
+    """One ridge regression an output, of the targets (r, z) on x, where z is a random unit vector for each row.
+
+    With the precision Λ = λS² + Σ x xᵀ, the features' scales S and random unit rows Z₀, the coefficients are
+
+        μ = xᵀ Λ⁻¹ Σ x r        m = σ xᵀ Λ⁻¹ (√λ S Z₀ + Σ x zᵀ)
+
+    With an intercept, x, r and z are taken about their means, which gives it a flat prior. The scales depend only on
+    the set of rows seen, so neither their order nor their batches matter.
+    """
+
+    can_grow, rows_a_call = True, 1 << 16
+
+    def __init__(self, width: int, n_outputs: int, settings: Any, seed: np.random.SeedSequence) -> None:
+        self.settings, self.n_updates, self._n_outputs = settings, 0, n_outputs
+        self.rngs = dict(zip(("prior", "perturbations"), map(np.random.default_rng, seed.spawn(2)), strict=True))
+        n_targets = 1 + settings.index_dim
+        self.counts, self.reward_scatter = np.zeros(n_outputs), np.zeros(n_outputs)
+        self.reward_range = np.array([np.inf, -np.inf])
+        self.target_means = np.zeros((n_outputs, n_targets))
+        self.untried = unit_vectors(self.rngs["prior"], (n_outputs, settings.index_dim))
+        self.means, self.scales, self.is_binary = np.zeros((n_outputs, 0)), np.zeros(0), np.zeros(0, bool)
+        self.scatter, self.inverse = np.zeros((2, n_outputs, 0, 0))
+        self.cross, self.prior, self.weights = np.zeros((3, n_outputs, 0, n_targets))
+        self.widen(width)
+
+    def check_width(self, width: int) -> None:
+        n_bytes = 32 * self._n_outputs * width * (width + self.settings.index_dim)
+        advice = "Use fewer features or arms, or HyperBandit."
+        checks.fits_in_memory(f"A linear bandit with {width:,} features", n_bytes, advice)
+
+    def widen(self, width: int) -> None:
+        """Add features that have been 0 so far."""
+        self.check_width(width)
+        old, new = len(self.scales), width - len(self.scales)
+        prior = np.zeros((self._n_outputs, new, 1 + self.settings.index_dim))
+        prior[..., 1:] = unit_vectors(self.rngs["prior"], (new, self._n_outputs, prior.shape[2] - 1)).swapaxes(0, 1)
+        self.prior = np.concatenate([self.prior, prior], axis=1)
+        self.weights = np.concatenate([self.weights, prior / np.sqrt(self.settings.l2)], axis=1)
+        self.means = np.pad(self.means, [(0, 0), (0, new)])
+        self.cross = np.pad(self.cross, [(0, 0), (0, new), (0, 0)])
+        self.scatter, self.inverse = (np.pad(a, [(0, 0), (0, new), (0, new)]) for a in (self.scatter, self.inverse))
+        self.inverse[:, range(old, width), range(old, width)] = 1 / self.settings.l2
+        self.scales, self.is_binary = np.append(self.scales, np.ones(new)), np.append(self.is_binary, [True] * new) > 0
+
+    def coefficients(self, x: np.ndarray) -> np.ndarray:
+        centred = x.reshape(len(x), -1) - self.means[:, None]
+        coefficients = np.matmul(centred, self.weights) + self.target_means[:, None]
+        noise_scale = self.noise_scale
+        coefficients[..., 1:] *= noise_scale
+        if self.settings.fit_intercept and not self.counts.all():
+            # A flat prior has no finite spread. One far wider than the rewards has the arm tried as soon.
+            untried = self.counts == 0
+            coefficients[untried, :, 0] = self.counts @ self.target_means[:, 0] / max(self.counts.sum(), 1)
+            coefficients[untried, :, 1:] += 10 * max(self._reward_span(), noise_scale) * self.untried[untried, None]
+        return coefficients.swapaxes(0, 1)
+
+    @property
+    def noise_scale(self) -> float:
+        """σ. Its estimate maximizes the marginal likelihood, with one made-up error of half the rewards' range."""
+        if self.settings.noise_scale is not None:
+            return self.settings.noise_scale
+        residual = max(self.reward_scatter.sum() - np.vdot(self.cross[..., 0], self.weights[..., 0]), 0)
+        n_errors = self.counts.sum() - self.settings.fit_intercept * np.count_nonzero(self.counts)
+        return float(np.sqrt((residual + PSEUDO * (self._reward_span() / 2) ** 2) / (n_errors + PSEUDO)))
+
+    def _reward_span(self) -> float:
+        low, high = self.reward_range.tolist()
+        return high - low if high > low else (abs(high) if high == low else 0) or 1.0
+
+    def learn(self, x: np.ndarray, outputs: np.ndarray, rewards: np.ndarray) -> None:
+        x = x.reshape(len(x), -1).astype(np.float64)
+        perturbations = unit_vectors(self.rngs["perturbations"], (len(x), self.settings.index_dim))
+        targets = np.concatenate([rewards[:, None], perturbations], axis=1)
+        self.reward_range[:] = min(self.reward_range[0], rewards.min()), max(self.reward_range[1], rewards.max())
+        self.is_binary &= ((x == 0) | (x == 1)).all(axis=0)
+        added = {at: self._add(at, x[outputs == at], targets[outputs == at]) for at in set(outputs.tolist())}
+
+        # Λ has gained uᵀu for each added row u, and its diagonal has changed wherever a scale has.
+        old, self.scales = self.scales, self._measure_scales()
+        rescaled = np.flatnonzero(self.scales != old)
+        change = self.settings.l2 * (self.scales[rescaled] ** 2 - old[rescaled] ** 2)
+        diagonal_rows = np.zeros((len(rescaled), len(old)))
+        diagonal_rows[range(len(rescaled)), rescaled] = np.sqrt(np.abs(change))
+        self.n_updates += 1
+        is_far = len(rescaled) and np.abs(np.log2(self.scales / old)).max() > 2
+        afresh = is_far or self.n_updates % UPDATES_BEFORE_INVERTING == 0
+        for at in range(self._n_outputs) if afresh or len(rescaled) else added:
+            own = added.get(at, diagonal_rows[:0])
+            rows, signs = np.concatenate([own, diagonal_rows]), np.concatenate([np.ones(len(own)), np.sign(change)])
+            if afresh or len(rows) > 1 + len(old) // 4 or not self._correct_inverse(at, rows, signs):
+                self._invert(at)
+            prior = self.prior[at] * (np.sqrt(self.settings.l2) * self.scales[:, None])
+            self.weights[at] = self.inverse[at] @ (self.cross[at] + prior)
+
+    def _add(self, at: int, x: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Add rows to one output's sums, and return the rows u whose uᵀu its scatter has gained."""
+        before, count = self.counts[at], len(x)
+        self.counts[at] += count
+        if self.settings.fit_intercept:
+            # Measuring from the point between the old mean and the batch's makes one product serve for both the
+            # batch's own scatter and the shift of the mean. No large sums are subtracted, so timestamps are safe.
+            pull = 1 - np.sqrt(before / (before + count))
+            centred = []
+            for values, mean in ((x, self.means[at]), (targets, self.target_means[at])):
+                if not before:
+                    mean[:] = values[0]
+                values = values - mean
+                shift = values.sum(axis=0) / count
+                mean += shift * (count / (before + count))
+                centred.append(values - pull * shift)
+            x, targets = centred
+        self.scatter[at] += np.dot(x.T, x.copy())  # The copy avoids BLAS's symmetric product, slow for a few rows.
+        self.cross[at] += np.dot(x.T, targets)
+        self.reward_scatter[at] += targets[:, 0] @ targets[:, 0]
+        return x
+
+    def _measure_scales(self) -> np.ndarray:
+        """Each feature's standard deviation, rounded to a power of two so that it seldom changes. 1 for 0/1."""
+        if not self.settings.scale_contexts or self.is_binary.all():
+            return self.scales
+        total = self.counts.sum()
+        mean = self.counts @ self.means / total
+        within = self.scatter.diagonal(axis1=1, axis2=2).sum(axis=0)
+        std = np.sqrt((within + self.counts @ (self.means - mean) ** 2) / total)
+        # A feature that has not varied has no effect yet, whatever its scale.
+        std = np.where(std > 1e-12 * np.abs(mean) + 1e-100, std, np.abs(mean))
+        return np.exp2(np.round(np.log2(np.where(self.is_binary | (std < 1e-100), 1, std)) + 1e-6))
+
+    def _correct_inverse(self, at: int, rows: np.ndarray, signs: np.ndarray) -> bool:
+        """Woodbury's identity, in O(width²) a row. It declines where it would lose too many digits."""
+        projected = rows @ self.inverse[at]
+        inner = projected @ rows.T
+        if inner.max() > 1e6:
+            return False
+        inner += np.diag(signs)
+        self.inverse[at] -= np.dot(
+            projected.T, projected / inner if len(rows) == 1 else np.linalg.solve(inner, projected)
+        )
+        return True
+
+    def _invert(self, at: int) -> None:
+        # The last term keeps Λ invertible where huge unscaled features make λ vanish in rounding.
+        precision = self.scatter[at] + np.diag(self.settings.l2 * self.scales**2 + 1e-13 * self.scatter[at].diagonal())
+        size = np.outer(*[np.sqrt(precision.diagonal())] * 2)
+        inverse = np.linalg.inv(precision / size) / size
+        self.inverse[at] = (inverse + inverse.T) / 2
+
+    def resolved(self) -> dict[str, Any]:
+        return {"noise_scale": self.noise_scale}
+
+    def describe(self, with_replay: bool) -> dict[str, Any]:
+        return {"n_updates": self.n_updates}
+
+    def arrays(self, with_replay: bool) -> dict[str, np.ndarray]:
+        return {
+            name: np.ascontiguousarray(value) for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+
+    def restore(self, saved: dict[str, Any], read_into: Any) -> None:
+        read_into(arrays := self.arrays(True))
+        vars(self).update(arrays, n_updates=saved["n_updates"])
