@@ -16,7 +16,7 @@ from sklearn.utils import Bunch
 from kerashyper import backend, checks
 from kerashyper.archive import FilePath, Reader, reading, replacing, write_archive
 from kerashyper.bandits.arms import Arms, plain
-from kerashyper.bandits.fitted import Fitted
+from kerashyper.bandits.fitted import Fitted, NoRows
 from kerashyper.bandits.inputs import Call, Inputs, checked_column, checked_rewards
 
 
@@ -140,15 +140,19 @@ class Bandit(BaseEstimator):
     @contextmanager
     def _serving(
         self, contexts: Any, features: Any, n_rows: int = 1, afresh: bool = False
-    ) -> Iterator[tuple[Fitted, Call]]:
+    ) -> Iterator[tuple[Any, Call]]:
         """Take the lock and read the tables. The first call makes the state, which is kept only if it succeeds."""
         with self._lock:
-            if self.__sklearn_is_fitted__() and not afresh:
+            if goes_on := self.__sklearn_is_fitted__() and not afresh:
                 self._apply_changed_params()
-                yield self._state, Call.read(contexts, features, self._state.arms, n_rows)
-                return
-            settings, arms = self._settings(), None if self.arms is None else Arms(self.arms)
+            arms = self._state.arms if goes_on else None if self.arms is None else Arms(self.arms)
             call = Call.read(contexts, features, arms, n_rows)
+            if afresh and not len(call.contexts):
+                raise ValueError("`fit` needs at least one row. For a bandit with no data, make a new one.")
+            if goes_on or not len(call.contexts):
+                yield self._state if len(call.contexts) else NoRows(), call
+                return
+            settings = self._settings()
             inputs = Inputs.of(call, self._crossed, can_grow=settings.get("torso") is None)
             state = Fitted(arms, inputs, _seed_from(self.random_state), lambda *a: self._make_model(settings, *a))
             try:

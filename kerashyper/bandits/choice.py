@@ -1,8 +1,11 @@
 """Thompson sampling from coefficients, with exact propensities."""
 
+import itertools
+
 import numpy as np
 
 N_INDICES = 4096
+VALUES_A_PIECE = 1 << 20
 
 
 class Chooser:
@@ -26,11 +29,12 @@ class Chooser:
 
     def chances(self, coefficients: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         """The chance that `choose` picks each arm, of shape (rows, arms)."""
-        chances = np.empty(allowed.shape)
-        for row in range(len(allowed)):
-            is_best = _is_best((coefficients[row] @ self.pool.T)[None], allowed[row, None])[0]
-            chances[row] = is_best @ (1 / (N_INDICES * is_best.sum(axis=0)))
-        return chances
+        wins, size = np.zeros(allowed.shape), max(VALUES_A_PIECE // allowed.shape[1], 1)
+        for row, start in itertools.product(range(len(allowed)), range(0, N_INDICES, size)):
+            values = coefficients[row] @ self.pool[start : start + size].T
+            is_best = _is_best(values[None], allowed[row, None])[0]
+            wins[row] += is_best @ (1 / is_best.sum(axis=0))
+        return wins / N_INDICES
 
 
 def _is_best(values: np.ndarray, allowed: np.ndarray) -> np.ndarray:

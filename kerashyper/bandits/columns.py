@@ -71,8 +71,6 @@ class Columns:
     @classmethod
     def of(cls, table: pd.DataFrame | np.ndarray, what: str, all_categories: bool) -> "Columns":
         """With `all_categories`, those in the cells are known from the start, as declared ones always are."""
-        if not len(table):
-            raise ValueError(f"`{what}` has no rows, so its columns cannot be told.")
         if isinstance(table, np.ndarray) and (table.dtype != object or table.ndim > 2):
             return cls(what, None, list(table.shape[1:]), [], [], table.dtype == np.uint8 and table.ndim > 2)
         frame = pd.DataFrame(table)
@@ -99,8 +97,6 @@ class Columns:
 
     def check(self, table: pd.DataFrame | np.ndarray) -> Rows:
         cells = self._cells(table) if isinstance(table, pd.DataFrame) else table
-        if not len(cells):
-            cells = np.zeros((0, *self.shape), np.uint8)
         if list(cells.shape[1:]) != self.shape:
             raise ValueError(
                 f"Each row of `{self.what}` must have shape {tuple(self.shape)}, as before. "
@@ -163,8 +159,9 @@ class Columns:
     def check_room(self, pairs: list[tuple[int, str]], can_grow: bool = True) -> None:
         if pairs and not can_grow:
             raise ValueError(
-                f"{self._column(self.categorical[pairs[0][0]])} has the new category {pairs[0][1]!r:.80}, and a torso's "
-                "input cannot grow. From the first call on, give the column a pandas.CategoricalDtype of all its values."
+                f"{self._column(self.categorical[pairs[0][0]])} has the new category {pairs[0][1]!r:.80}, and a "
+                "torso's input cannot grow. From the first call on, give the column a pandas.CategoricalDtype of all "
+                "its values."
             )
         for number, count in Counter(number for number, _ in [*self.known, *pairs]).items():
             if count > MAX_CATEGORIES:

@@ -16,6 +16,16 @@ from kerashyper.bandits.inputs import Call, Inputs
 NUMBERS_A_PIECE = 1 << 21  # A large batch is taken in pieces of about this many numbers, to bound the memory.
 
 
+class NoRows:
+    """Stands in for the state in a call with no rows, from which no columns can be told."""
+
+    def coefficients(self, call: Call, is_choosing: bool = False) -> tuple:
+        return ()
+
+    def learn(self, call: Call, chosen: np.ndarray, rewards: np.ndarray) -> None:
+        pass
+
+
 class Fitted:
     """The columns, the model and the chooser. Choosing has its own generator, so it never disturbs learning.
 

@@ -160,6 +160,8 @@ class Neural:
         self.n_updates += 1
         count = min(self.rewards.count, len(self.replay["terms"]))
         rate = self._first_rate * max(math.sqrt(RATE_STEPS / (RATE_STEPS + self.rewards.count)), 0.1)
+        # A bandit that was saved without its rows would otherwise forget the rest while fitting the first few new ones.
+        rate *= min(self._n_stored / min(count, CALIBRATION_ROWS), 1)
         # Noisy rewards need weight decay and clean ones are hurt by it. A user's torso may be pretrained, so gets none.
         decay = DECAY * self.squared_error**2 / count if settings.torso is None else 0
         x = self._scaled(self.replay["contexts"][rows])

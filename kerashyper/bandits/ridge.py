@@ -9,7 +9,8 @@ from kerashyper.indices import unit_vectors
 
 # Rounding errors build up in an inverse that is only ever corrected.
 UPDATES_BEFORE_INVERTING = 2000
-PSEUDO = 1.0
+# Residuals hold the model's misfit as well as the noise, and exploring does not shrink the misfit.
+NOISE_SHARE = 0.75
 
 
 class Ridge:
@@ -71,12 +72,12 @@ class Ridge:
 
     @property
     def noise_scale(self) -> float:
-        """σ. Its estimate maximizes the marginal likelihood, with one made-up error of half the rewards' range."""
+        """σ. Its estimate comes from the penalized residuals, plus one made-up error of half the rewards' range."""
         if self.settings.noise_scale is not None:
             return self.settings.noise_scale
         residual = max(self.reward_scatter.sum() - np.vdot(self.cross[..., 0], self.weights[..., 0]), 0)
         n_errors = self.counts.sum() - self.settings.fit_intercept * np.count_nonzero(self.counts)
-        return float(np.sqrt((residual + PSEUDO * (self._reward_span() / 2) ** 2) / (n_errors + PSEUDO)))
+        return NOISE_SHARE * float(np.sqrt((residual + (self._reward_span() / 2) ** 2) / (n_errors + 1)))
 
     def _reward_span(self) -> float:
         low, high = self.reward_range.tolist()
