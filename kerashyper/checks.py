@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from importlib import import_module
 from numbers import Integral, Real
 from typing import Any
 
@@ -49,6 +50,14 @@ def fits_in_memory(what: str, n_bytes: int, advice: str) -> None:
         raise ValueError(
             f"{what} needs {n_bytes / 1e9:,.1f} GB of memory, and this machine has {available / 1e9:,.1f} GB. {advice}"
         )
+
+
+def extra(module: str, name: str) -> Any:
+    """Import a module that comes with the extra `name`."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ImportError(f'This needs {module} ({error}). Run `pip install "kerashyper[{name}]"`.') from error
 
 
 def _range(low: float, high: float) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from sklearn.base import clone
 
+from kerashyper import checks
 from kerashyper.agents import Agent
 from kerashyper.experiments import Sweep
 from recipes.common import make_parser
@@ -46,7 +47,6 @@ def run_sweep(args: argparse.Namespace, *arguments: Any, **options: Any) -> pd.D
 
 def _dask_client(address: str) -> Any:
     try:
-        from distributed import Client
-    except ImportError:
-        sys.exit('A cluster needs Dask. Run `pip install "kerashyper[cluster]"`.')
-    return Client(address)
+        return checks.extra("distributed", "cluster").Client(address)
+    except (ImportError, OSError) as error:
+        sys.exit(str(error))

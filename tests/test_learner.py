@@ -87,10 +87,10 @@ def test_matrix_convolution_equals_the_backends(size, stride):
 
 
 def test_bonus_and_relative_noise_by_hand():
-    settings = {"bonus": 2.0, "bonus_threshold": 0.5, "relative_noise": 0.5, "double_q": False}
+    settings = {"bonus": 2.0, "bonus_threshold": 0.05, "relative_noise": 0.5, "double_q": False}
     learner, here, there, batch = one_transition(**settings)
     plain, _, exploring = learner.forward([there], learner.target)[:, 0]
-    bonuses = 2 * np.maximum(np.linalg.norm(plain[:, 1:], axis=1) - 0.5 * 10, 0)
+    bonuses = 2 * np.maximum(np.linalg.norm(plain[:, 1:], axis=1) - 0.05 * 10, 0)
     assert bonuses.max() > 0
     np.testing.assert_allclose(exploring - plain, np.outer(bonuses, [1, 0, 0]), atol=1e-5)
     y = 6 / 3 + 0.5 * (plain @ [1, 0, -1] + bonuses).max()

@@ -156,7 +156,7 @@ class Ridge:
 
     def _invert(self, at: int) -> None:
         # The last term keeps Λ invertible where huge unscaled features make λ vanish in rounding.
-        precision = self.scatter[at] + np.diag(self.settings.l2 * self.scales**2 + 1e-13 * self.scatter[at].diagonal())
+        precision = self.scatter[at] + np.diag(self.settings.l2 * self.scales**2 + 1e-10 * self.scatter[at].diagonal())
         size = np.outer(*[np.sqrt(precision.diagonal())] * 2)
         inverse = np.linalg.inv(precision / size) / size
         self.inverse[at] = (inverse + inverse.T) / 2

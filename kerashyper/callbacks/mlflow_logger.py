@@ -5,10 +5,12 @@ import platform
 import tempfile
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from kerashyper import backend
@@ -81,8 +83,18 @@ class MLflowLogger(Callback):
             # A killed run has logged past its checkpoint, and MLflow would keep those steps twice.
             for key in runs[0].data.metrics:
                 self._logged_up_to[key] = max(point.step for point in client.get_metric_history(earlier, key))
+            self._catch_up(agent)
         self.run_id = earlier if runs else client.create_run(experiment, run_name=self.run_name).info.run_id
         agent.metadata_["mlflow_run_id"] = self.run_id
+
+    def _catch_up(self, agent: Agent) -> None:
+        """A killed run may also have saved a checkpoint that is ahead of its last write."""
+        history, spans = agent.history_, defaultdict(list)
+        for step, value in zip(history["step"], history["return"], strict=True):
+            if step > self._logged_up_to.get("return", -1):
+                spans[step // self._period].append((step, value))
+        self._queue([("return", fmean(value for _, value in span), span[-1][0]) for span in spans.values()])
+        self._queue([("evaluation_return", each["return"], each["step"]) for each in agent.evaluations_])
 
     def _log_settings(self, agent: Agent) -> None:
         from mlflow.entities import Param, RunTag

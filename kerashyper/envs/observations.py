@@ -37,17 +37,17 @@ class ObservationCodec:
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        leaves = list(_leaves(space, ()))
-        self._images = [(path, leaf, part) for path, leaf in leaves if (part := _image_part(leaf))]
-        self._others = [(path, leaf) for path, leaf in leaves if not _image_part(leaf)]
-        self.parts = [part for _, _, part in self._images]
+        self.leaves = leaves = list(_leaves(space, ()))
+        self.images = [(path, leaf, part) for path, leaf in leaves if (part := _image_part(leaf))]
+        self.others = [(path, leaf) for path, leaf in leaves if not _image_part(leaf)]
+        self.parts = [part for _, _, part in self.images]
         self._is_state = len(leaves) == 1 and isinstance(leaves[0][1], spaces.Discrete)
         if self._is_state:
             n_states = int(leaves[0][1].n)
             _refuse_beyond(MAX_STATES, n_states, "states", space)
             self.parts.append(Part("state", (), "int32", n_states))
-        elif self._others:
-            width = sum(spaces.flatdim(leaf) for _, leaf in self._others)
+        elif self.others:
+            width = sum(spaces.flatdim(leaf) for _, leaf in self.others)
             _refuse_beyond(MAX_VECTOR_WIDTH, width, "numbers, counting categories as one-hot", space)
             self.parts.append(Part("vector", (width,), "float32"))
         if not self.parts or 0 in self.parts[-1].shape:
@@ -55,14 +55,14 @@ class ObservationCodec:
 
     def encode(self, observation: Any) -> list[np.ndarray]:
         if self._is_state:
-            path, leaf = self._others[0]
+            path, leaf = self.others[0]
             value = _pick(observation, path)
             if not (type(value) is int and 0 <= (state := value - int(leaf.start)) < self.parts[0].n_states):
                 state = _categories(value, leaf, path).item()
             return [np.array(state, np.int32)]
-        encoded = [_image(_pick(observation, path), leaf, part, path) for path, leaf, part in self._images]
-        if self._others:
-            pieces = [_vector(_pick(observation, path), leaf, path) for path, leaf in self._others]
+        encoded = [_image(_pick(observation, path), leaf, part, path) for path, leaf, part in self.images]
+        if self.others:
+            pieces = [_vector(_pick(observation, path), leaf, path) for path, leaf in self.others]
             encoded.append(pieces[0] if len(pieces) == 1 else np.concatenate(pieces))
         return encoded
 

@@ -1,6 +1,7 @@
 """The figures of a comparison. Every name is drawn as plain text."""
 
 import math
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -62,9 +63,9 @@ def seeds(trials: pd.DataFrame, agents: list[str], metric: str) -> Figure:
         axes, scored = panels[env], own[metric].notna().to_numpy()
         heights = agents.index(agent) + np.linspace(-0.3, 0.3, len(own) + 2)[1:-1]
         axes.scatter(own[metric][scored], heights[scored], 16, color=_colour(agents, agent))
-        margin = {"transform": axes.get_yaxis_transform(), "clip_on": False}
+        margin = {"transform": axes.get_yaxis_transform(), "clip_on": False, "in_layout": False}
         axes.plot([1.03] * (~scored).sum(), heights[~scored], "x", color="red", **margin)
-        axes.set_yticks(range(len(agents)), map(_plain, agents))
+        axes.set_yticks(range(len(agents)), [_plain(textwrap.shorten(name, 40, placeholder="…")) for name in agents])
         axes.set(xlabel=_plain(metric), ylim=(len(agents) - 0.5, -0.5))
     return figure
 

@@ -94,9 +94,9 @@ class BuiltInTorso(Torso):
                 x = layer(x)
             if part.kind == "state":
                 x = x + ops.cast(self.bias, self.compute_dtype)
-            pieces.append(_min_max(x) if part.kind == "image" else ops.relu(x))
+            pieces.append(min_max(x) if part.kind == "image" else ops.relu(x))
         x = self.last(pieces[0] if len(pieces) == 1 else ops.concatenate(pieces, axis=1))
-        return ops.relu(_standardize(ops.cast(x, "float32")) if self.layer_norm else x)
+        return ops.relu(standardize(ops.cast(x, "float32")) if self.layer_norm else x)
 
 
 class Untracked:
@@ -110,12 +110,12 @@ def channels_last(x: Tensor, part: Part) -> Tensor:
     return ops.transpose(x, (0, 2, 3, 1)) if part.channels_first else x
 
 
-def _min_max(x: Tensor) -> Tensor:
+def min_max(x: Tensor) -> Tensor:
     """Scale each sample's features to [0, 1], which also makes the scale of the pixels irrelevant."""
     low, high = ops.min(x, axis=1, keepdims=True), ops.max(x, axis=1, keepdims=True)
     return (x - low) * (1 / (high - low + 1e-6))
 
 
-def _standardize(x: Tensor) -> Tensor:
+def standardize(x: Tensor) -> Tensor:
     centred = x - ops.mean(x, axis=1, keepdims=True)
     return centred * ops.rsqrt(ops.mean(centred * centred, axis=1, keepdims=True) + 1e-5)

@@ -35,13 +35,16 @@ class UserTorso(Torso):
         self.built = True
 
     def features(self, encoded: list[Tensor]) -> Tensor:
+        return self.model(self.model_inputs(encoded), training=False)
+
+    def model_inputs(self, encoded: list[Tensor]) -> Any:
         inputs = []
         for part, x in zip(self.parts.value, encoded, strict=True):
             # torch's own one_hot reads its input's values, which a recording cannot do.
             is_state = part.kind == "state"
             x = ops.equal(x[:, None], ops.arange(part.n_states, dtype="int32")) if is_state else channels_last(x, part)
             inputs.append(ops.cast(x, "float32") / 255 if part.dtype == "uint8" else ops.cast(x, "float32"))
-        return self.model(_one_or_all(inputs), training=False)
+        return _one_or_all(inputs)
 
     def differ_from(self, other: Any, rng: np.random.Generator) -> None:
         """Redraw the weights that seeded initializers made equal to `other`'s. Frozen ones may stay equal."""

@@ -4,12 +4,12 @@ import hashlib
 import json
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from kerashyper import checks
 from kerashyper.archive import FilePath
 
 FILES = ("config.json", "tokenizer.json", "model.safetensors")
@@ -22,16 +22,9 @@ SUPPORTED = {
 }
 
 
-def _extra(module: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise ImportError(f'GPT-2 needs {module}. Run `pip install "kerashyper[text]"`.') from error
-
-
 class Checkpoint:
     def __init__(self, name: FilePath) -> None:
-        self._safetensors, tokenizers = _extra("safetensors"), _extra("tokenizers")
+        self._safetensors, tokenizers = checks.extra("safetensors", "text"), checks.extra("tokenizers", "text")
         config_path = _find(name, FILES[0])
         config = json.loads(config_path.read_bytes())
         for key, value in SUPPORTED.items():
@@ -77,7 +70,7 @@ def _find(name: FilePath, file: str) -> Path:
         return folder / file
     if not isinstance(name, str) or name.startswith(("/", ".", "~")) or folder.is_absolute():
         raise FileNotFoundError(f"{name} is not a folder.")
-    return Path(_extra("huggingface_hub").hf_hub_download(name, file))
+    return Path(checks.extra("huggingface_hub", "text").hf_hub_download(name, file))
 
 
 def _plain_text_encoder(tokenizer: Any) -> Callable:

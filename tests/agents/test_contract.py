@@ -87,10 +87,11 @@ def test_acting_methods_agree(kind):
     assert agent.predict(observations[:2], action_masks=only[:2]).tolist() == [0, 1]
     assert agent.score(episodes=3, seed=1) == agent.evaluate(episodes=3, seed=1).mean()
     if kind is not DoubleDQN:
-        indices = [agent.sample_index() for _ in range(20)]
-        first, again = ([agent.act(observations[0], index=index) for index in indices] for _ in range(2))
+        untrained = fitted(kind=kind, steps=0)
+        cases = [(observation, untrained.sample_index()) for observation in observations for _ in range(5)]
+        first, again = ([untrained.act(observation, index=index) for observation, index in cases] for _ in range(2))
         assert first == again
-        assert len(set(first)) > 1
+        assert np.ptp(np.reshape(first, (-1, 5)), axis=1).any()
     with pytest.raises(ValueError, match="one observation"):
         agent.predict(observations[0])
 

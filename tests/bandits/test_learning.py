@@ -136,7 +136,7 @@ def test_a_saved_bandit_goes_on_in_a_new_process_on_another_backend():
     bandit.save("bandit.kh")
     code = """
         import sys, numpy, kerashyper, kerashyper.text
-        assert not {"huggingface_hub", "safetensors", "tokenizers"} & set(sys.modules)
+        assert not {"safetensors", "tokenizers"} & set(sys.modules)
         x, arms, rewards = numpy.load("rows.npz").values()
         numpy.save("values", kerashyper.load("bandit.kh").partial_fit(x[35:], arms[35:], rewards[35:]).q_values(x))
     """

@@ -50,6 +50,16 @@ def test_a_resumed_agent_goes_on_in_its_run_and_logs_no_step_twice(uri):
     assert second.run_id != first.run_id
 
 
+def test_points_that_a_kill_lost_are_logged_from_the_checkpoint(uri, monkeypatch):
+    with monkeypatch.context() as killed:
+        killed.setattr(MLflowLogger, "_write", lambda logger: None)
+        agent = collector(Clock(2), 10, callbacks=[MLflowLogger(tracking_uri=uri)])
+    agent.evaluations_.append({"step": 8, "episodes": 4, "return": 3.0})
+    agent.partial_fit(steps=4, callbacks=[logger := MLflowLogger(tracking_uri=uri)], verbose=False)
+    assert steps_of(uri, logger, "return") == list(range(2, 15, 2))
+    assert steps_of(uri, logger, "evaluation_return") == [8]
+
+
 def test_the_users_own_run_is_used_and_left_open(uri, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     mlflow_store.open_client(uri)

@@ -64,7 +64,8 @@ def test_a_study_goes_on_from_a_single_runs_checkpoint_and_reports(capsys):
     assert trial.trained_parameters == 8224 + 32_832 + 36_928 + 3137 * 256 + 256 * 6 * 5
     iqm = pd.read_csv("runs/atari/report/aggregates.csv").estimate[2]
     assert iqm == pytest.approx((trial.score - 163.9) / (13455.0 - 163.9))
-    with Image.open(MlflowClient("sqlite:///store.db").download_artifacts(trial.run_id, "game.gif", ".")) as video:
+    client = MlflowClient(f"sqlite:///{Path.cwd()}/store.db")
+    with Image.open(client.download_artifacts(trial.run_id, "game.gif", ".")) as video:
         assert video.n_frames > 5
         assert np.asarray(video.convert("RGB"))[:, :320].std() > 10
 

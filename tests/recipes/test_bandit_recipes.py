@@ -130,7 +130,7 @@ def test_bandits_plots_and_tracks_each_policy():
     regrets = pd.read_csv("runs/bandits/wine.csv").set_index("policy")["regret"]
     assert regrets.index.tolist() == list(bandits.POLICIES)
     assert regrets.max() < 55  # A random policy's is 80.
-    client = MlflowClient("sqlite:///store.db")
+    client = MlflowClient(f"sqlite:///{Path.cwd()}/store.db")
     runs = {
         run.info.run_name: run for run in client.search_runs([client.get_experiment_by_name("bandits").experiment_id])
     }
