@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 from numpy.lib import format as npy
 
-FORMAT, VERSION = "kerashyper", 1
+FORMAT, VERSION = "kerashyper", 2
 MANIFEST, DIGEST = "manifest.json", "manifest.sha256"
 CHUNK_BYTES = 1 << 22
 FilePath = str | os.PathLike[str]

@@ -59,11 +59,16 @@ def test_without_replay_the_agent_acts_the_same_and_gathers_data_before_it_learn
 
 
 @pytest.mark.every_backend
-@pytest.mark.parametrize("name", ["v1_cart_pole", "v1_deep_sea", "v1_double_dqn_torso"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in SAVED.glob("*.kh")))
 def test_files_of_every_format_version_open_and_go_on(name):
     agent, expected = load(SAVED / f"{name}.kh"), json.loads((SAVED / "expected.json").read_text())[name]
     np.testing.assert_allclose(agent.q_values(expected["observation"]), expected["q_values"], rtol=1e-4, atol=1e-5)
-    assert agent.partial_fit(steps=8, verbose=False).n_updates_ == expected["n_updates"] + 8
+    if "bandit" in name:
+        agent.partial_fit(expected["observation"], ["a"], [1.0])
+        np.testing.assert_allclose(agent.q_values(expected["observation"]), expected["later"], rtol=1e-3, atol=1e-4)
+    else:
+        agent.partial_fit(steps=8, verbose=False)
+        assert agent.n_updates_ == expected["n_updates"] + expected.get("more_updates", 8)
 
 
 def test_a_registered_instance_is_remembered_with_its_arguments():
