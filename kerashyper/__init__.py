@@ -5,7 +5,7 @@ from importlib.metadata import version
 from kerashyper import backend  # noqa: F401  Keras reads its backend once, so this import comes first.
 
 # isort: split
-from kerashyper import baselines, callbacks
+from kerashyper import baselines, callbacks, export
 from kerashyper.agents import HyperFQI, TabularHyperFQI
 from kerashyper.bandits import HyperBandit, LinearHyperBandit
 from kerashyper.indices import moments
@@ -22,6 +22,7 @@ __all__ = [
     "TabularHyperFQI",
     "baselines",
     "callbacks",
+    "export",
     "load",
     "moments",
     "perturb",

@@ -1,0 +1,40 @@
+"""The greedy policy as an ONNX file."""
+
+import tempfile
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from kerashyper import backend, checks
+from kerashyper.agents import Agent
+from kerashyper.archive import FilePath, replacing
+from kerashyper.export.keras_model import to_keras
+
+CONVERTERS = {"jax": "jax2onnx", "tensorflow": "tf2onnx", "torch": "onnxscript"}
+
+
+def to_onnx(agent: Agent, path: FilePath, *, masked: bool = False, values: bool = False) -> None:
+    """Write the model of `to_keras`, which takes the same arguments, as one ONNX file, for any size of batch.
+
+    The inputs keep their names: a plain space's is `"observation"`. The output is `"action"`, or `"values"`.
+    """
+    onnx = checks.extra("onnx", "onnx")
+    checks.extra(CONVERTERS[backend.NAME], "onnx")
+    model = to_keras(agent, masked=masked, values=values)
+    # Converters keep the order of a list, but not of a dict.
+    model = keras.Model(model.inputs, model.outputs[0])
+    signature = [keras.InputSpec(x.dtype, x.shape, name=x.name) for x in model.inputs]
+    model([np.zeros((1, *x.shape[1:]), x.dtype) for x in model.inputs])
+    with tempfile.TemporaryDirectory() as folder:
+        model.export(made := str(Path(folder) / "policy.onnx"), "onnx", verbose=False, input_signature=[signature])
+        converted = onnx.load(made)
+    (output,) = converted.graph.output
+    name = "values" if values else "action"
+    while name in (x.name for x in converted.graph.input):
+        name += "_"
+    converted.graph.node.append(onnx.helper.make_node("Identity", [output.name], [name]))
+    output.name = name
+    onnx.checker.check_model(converted)
+    with replacing(path) as file:
+        file.write(converted.SerializeToString())

@@ -1,0 +1,156 @@
+import json
+import sys
+import zipfile
+from pathlib import Path
+
+import gymnasium
+import keras
+import mlflow
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from kerashyper import HyperFQI, LinearHyperBandit, TabularHyperFQI
+from kerashyper.baselines import BootstrappedDQN, DoubleDQN, HyperDQN
+from kerashyper.export import log_to_mlflow, to_keras, to_mlflow, to_onnx
+from tests.support import Sampled, collector, fitted, run_python
+
+WIDE = spaces.Box(np.float32([-1000, 5, 0]), np.float32([3000, 5.1, 1]))
+GRID = spaces.MultiDiscrete([2, 3], start=[-1, 4])
+MIXED = spaces.Dict(
+    {
+        "camera": spaces.Box(0, 255, (9, 9, 3), np.uint8),
+        "body": spaces.Tuple([WIDE, spaces.Discrete(3, start=2), GRID, spaces.MultiBinary(2)]),
+    }
+)
+
+
+def torso(shape):
+    return keras.Sequential([keras.Input(shape), keras.layers.Dense(8, "tanh"), keras.layers.Dropout(0.5)], name="mine")
+
+
+def warmed_up(space, actions=None, kind=HyperFQI, **settings):
+    """Past the warm-up, so the scales are measured, but with no update to compile."""
+    env = Sampled(space, spaces.Discrete(4, start=-2) if actions is None else actions)
+    env = gymnasium.wrappers.TransformReward(env, lambda reward: 30 * reward)
+    return fitted(env, 40, kind, **settings | ({} if kind is TabularHyperFQI else {"updates_per_step": 0}))
+
+
+def sample(space, count=24):
+    space.seed(1)
+    rows = [space.sample() for _ in range(count)]
+    batch = concatenate(space, rows, create_empty_array(space, count))
+    if space is MIXED:
+        return rows, {"camera": batch["camera"], **{f"body_{at}": part for at, part in enumerate(batch["body"])}}
+    return rows, batch
+
+
+def run_onnx(path, batch):
+    session = onnxruntime.InferenceSession(path)
+    batch = batch if isinstance(batch, dict) else {"observation": batch}
+    types = {"tensor(float)": np.float32, "tensor(int32)": np.int32, "tensor(uint8)": np.uint8}
+    (output,) = session.get_outputs()
+    return output.name, session.run(None, {x.name: batch[x.name].astype(types[x.type]) for x in session.get_inputs()})[
+        0
+    ]
+
+
+@pytest.mark.parametrize(
+    ("space", "kind", "settings"),
+    [
+        pytest.param(MIXED, HyperFQI, {}, marks=pytest.mark.every_backend),
+        pytest.param(WIDE, HyperFQI, {"torso": torso}, marks=pytest.mark.every_backend),
+        (WIDE, HyperFQI, {"preset": "paper", "index": "one_hot"}),
+        (WIDE, DoubleDQN, {}),
+        (WIDE, HyperDQN, {}),
+        (spaces.Box(0, 255, (4, 36, 36), np.uint8), HyperFQI, {"preset": "paper"}),
+        (spaces.Box(0, 1, (2, 130, 12, 3)), HyperFQI, {"buffer_size": 100}),
+        (spaces.Discrete(1500, start=7), HyperFQI, {}),
+        (spaces.Discrete(9), BootstrappedDQN, {"index_dim": 2}),
+        (spaces.Discrete(9), TabularHyperFQI, {}),
+    ],
+)
+def test_the_keras_model_gives_the_agents_values_and_holds_nothing_of_ours(space, kind, settings):
+    agent, (rows, batch) = warmed_up(space, kind=kind, **settings), sample(space)
+    to_keras(agent, values=True).save("policy.keras")
+    assert b"kerashyper" not in zipfile.ZipFile("policy.keras").read("config.json")
+    values = keras.saving.load_model("policy.keras").predict(batch, verbose=0)
+    np.testing.assert_allclose(values, [agent.q_values(row)[0] for row in rows], rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.every_backend
+def test_onnxruntime_acts_as_the_agent_does_under_masks():
+    agent, (rows, batch) = warmed_up(MIXED, GRID), sample(MIXED)
+    masks = np.random.default_rng(0).permuted(np.tile([1, 1, 1, 0, 0, 0], (len(rows), 1)), axis=1)
+    to_onnx(agent, "policy.onnx", masked=True)
+    name, actions = run_onnx("policy.onnx", batch | {"action_mask": masks})
+    assert name == "action"
+    np.testing.assert_array_equal(
+        actions, [agent.act(*each[:1], action_mask=each[1]) for each in zip(rows, masks, strict=True)]
+    )
+    assert len(np.unique(actions, axis=0)) > 2
+
+
+def test_a_trained_agent_exports_its_averaged_weights_and_the_copy_stays_put():
+    agent = fitted(steps=500, torso=torso)
+    batch = np.random.default_rng(0).normal(0, 0.2, (50, 4)).astype(np.float32)
+    model, before = to_keras(agent, values=True), [agent.q_values(row)[0] for row in batch]
+    to_onnx(agent, "policy.onnx", values=True)
+    after = to_keras(agent.partial_fit(steps=100, verbose=False), values=True)
+    np.testing.assert_allclose(model(batch), before, atol=1e-4)
+    np.testing.assert_allclose(run_onnx("policy.onnx", batch)[1], before, atol=1e-4)
+    assert np.abs(after(batch) - model(batch)).max() > 0.01
+
+
+@pytest.mark.parametrize("mask", [[1, 0, 0, 1, 0], [0, 1, 0, 0, 0, 0]], ids=["by dimension", "by combination"])
+def test_a_mask_in_the_observation_applies(mask):
+    space = spaces.Dict({"x": WIDE, "action_mask": spaces.MultiBinary(len(mask))})
+    model = to_keras(HyperFQI(random_state=0).setup(space, GRID))
+    assert np.array(model({"x": np.ones((1, 3)), "action_mask": np.array([mask])})).tolist() == [[-1, 5]]
+
+
+def test_an_mlflow_model_gives_the_same_actions_in_a_new_process():
+    agent, (rows, batch) = warmed_up(WIDE), sample(WIDE)
+    to_mlflow(agent, "model")
+    np.save("batch.npy", batch)
+    printed = run_python(
+        """
+        import mlflow.pyfunc, numpy as np
+        print(mlflow.pyfunc.load_model("model").predict(np.load("batch.npy")).tolist())
+        import kerashyper
+        assert "/model/code/" in kerashyper.__file__.replace("\\\\", "/")
+        """
+    )
+    assert json.loads(printed) == [agent.act(row) for row in rows]
+    assert len(set(json.loads(printed))) > 1
+    assert "kerashyper" not in Path("model/requirements.txt").read_text()
+
+
+def test_logged_models_take_tables_masks_and_bandits(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path.cwd()}/mlflow.db")
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    agent, (_, batch) = warmed_up(WIDE), sample(WIDE)
+    contexts = pd.DataFrame({"size": [0.0, 1, 0, 1], "town": ["a", "b", "a", "b"]})
+    bandit = LinearHyperBandit(["x", "y"], l2=0.01).fit(contexts, ["x", "x", "y", "y"], [1, 0, 0, 1])
+    with mlflow.start_run():
+        policy, chooser = (mlflow.pyfunc.load_model(log_to_mlflow(each).model_uri) for each in (agent, bandit))
+    np.testing.assert_array_equal(policy.predict(pd.DataFrame(batch)), agent.predict(batch))
+    assert policy.predict({"observation": batch[:2], "action_mask": np.eye(4)[[3, 0]]}).tolist() == [1, -2]
+    assert chooser.predict(contexts[["town", "size"]]).tolist() == ["x", "y", "x", "y"]
+
+
+def test_what_cannot_be_exported_is_named(monkeypatch):
+    with pytest.raises(ValueError, match=r"BootstrappedDQN.*to_mlflow"):
+        to_keras(collector(steps=0, kind=BootstrappedDQN, index_dim=2))
+    with pytest.raises(ValueError, match="same name"):
+        to_keras(HyperFQI().setup(spaces.Dict({"a b": WIDE, "a_b": WIDE}), GRID))
+    squared = collector(steps=0, torso=lambda shape: keras.Sequential([keras.layers.Lambda(lambda x: x * x)]))
+    with pytest.raises(ValueError, match="without running code"):
+        to_mlflow(squared, "model")
+    assert not Path("model").exists()
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(ImportError, match=r'pip install "kerashyper\[onnx\]"'):
+        to_onnx(squared, "policy.onnx")
