@@ -33,7 +33,7 @@ from recipes.moderation_policies import (
 
 POLICIES = [*RULES, "TF-IDF"]
 MODELS = {"linear": "LinearHyperBandit", "neural": "HyperBandit"}
-COMPONENTS = {"linear": 96, "neural": 0}
+COMPONENTS = {"linear": 160, "neural": 0}
 HELD_OUT, N_POINTS, TOLERANCE = 0.25, 40, 0.01
 
 
@@ -158,7 +158,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--harmful", help="the one of its two labels that should be blocked")
     parser.add_argument("--group", help="a column, such as a template or an author, that the split keeps together")
     parser.add_argument("--model", choices=MODELS, default="linear", help="every policy's learner (default: linear)")
-    parser.add_argument("--components", type=at_least(0), help="principal ones; 0 is all (default: 96 if linear, or 0)")
+    parser.add_argument("--components", type=at_least(0), help="principal ones; 0 is all (default: 160 if linear)")
     parser.add_argument("--policies", nargs="+", choices=POLICIES, default=POLICIES)
     parser.add_argument("--batch", type=at_least(1), default=16, help="posts between updates (default: %(default)s)")
     parser.add_argument("--encoder", default="openai-community/gpt2", help="a GPT-2's name or folder")

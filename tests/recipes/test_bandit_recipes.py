@@ -154,11 +154,11 @@ def test_moderation_spends_labels_only_on_published_posts(monkeypatch):
     moderation.main(
         ["a$b$.csv", "--harmful", "true", "--seeds", "0", "--batch", "60", "--function", f"{__name__}:hashed"]
     )
-    final = pd.read_csv("runs/moderation/a$b$-linear-96.csv").set_index("policy")
+    final = pd.read_csv("runs/moderation/a$b$-linear-160.csv").set_index("policy")
     assert final["labels"]["everything"] == final["labels"]["TF-IDF"] == 300 > 2 * final["labels"]["LinearHyperBandit"]
     assert final["balanced"][["LinearHyperBandit", "everything", "TF-IDF"]].min() > 0.95
     assert final["reward"]["LinearHyperBandit"] > final["reward"]["random"] > final["reward"]["everything"]
-    assert pd.read_csv("runs/moderation/a$b$-linear-96-decisions.csv")["text"].str.startswith("'=").all()
+    assert pd.read_csv("runs/moderation/a$b$-linear-160-decisions.csv")["text"].str.startswith("'=").all()
 
 
 def test_the_moderation_arithmetic():
