@@ -52,6 +52,14 @@ def fits_in_memory(what: str, n_bytes: int, advice: str) -> None:
         )
 
 
+def seed(random_state: Any) -> int:
+    if random_state is None:
+        random_state = np.random.default_rng()
+    if isinstance(random_state, np.random.Generator | np.random.RandomState):
+        return int.from_bytes(random_state.bytes(7))
+    return whole("random_state", random_state, low=0)
+
+
 def extra(module: str, name: str) -> Any:
     """Import a module that comes with the extra `name`."""
     try:

@@ -1,8 +1,9 @@
 """A GIF of an agent at play, with each action's value and its spread beside the game."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+import gymnasium
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -22,8 +23,9 @@ class Moment(NamedTuple):
 
 def record(agent: Agent, path: Path, steps: int) -> None:
     """Play the start of one game, with one sampled index."""
-    moments, score, ended = [], 0.0, False
-    with agent.make_env() as env:
+    moments: list[Moment] = []
+    score, ended = 0.0, False
+    with cast(gymnasium.Env, agent.make_env()) as env:
         game: Any = env.unwrapped
         (observation, _), index = env.reset(seed=0), agent.sample_index()
         while len(moments) < steps and not ended:

@@ -12,6 +12,7 @@ import argparse
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from matplotlib.figure import Figure
 from sklearn import datasets
 
 from kerashyper import HyperBandit, LinearHyperBandit
+from kerashyper.spreadsheets import write_table
 from recipes import bandit_peers as peers
 from recipes import tables
 from recipes.bandit_reports import at_least, make_parser, track
@@ -32,10 +34,10 @@ POLICIES: dict[str, Callable] = {
     "LinearHyperBandit-0.1": lambda arms, width, seed: LinearHyperBandit(
         arms, noise_scale=peers.NOISE_SCALE, random_state=seed
     ),
-    "exact-TS": lambda *sizes: peers.LinearPolicy(*sizes, noise_scale=peers.NOISE_SCALE),
-    "LinUCB": lambda *sizes: peers.LinearPolicy(*sizes, ucb_width=peers.UCB_WIDTH),
+    "exact-TS": partial(peers.LinearPolicy, noise_scale=peers.NOISE_SCALE),
+    "LinUCB": partial(peers.LinearPolicy, ucb_width=peers.UCB_WIDTH),
     "greedy": peers.LinearPolicy,
-    "epsilon-greedy": lambda *sizes: peers.LinearPolicy(*sizes, epsilon=peers.EPSILON),
+    "epsilon-greedy": partial(peers.LinearPolicy, epsilon=peers.EPSILON),
     "MABWiser-LinTS": peers.Mabwiser,
 }
 BUNDLED = ("digits", "wine", "breast_cancer", "iris")
@@ -141,7 +143,8 @@ def table_games(args: argparse.Namespace) -> dict[str, Callable]:
 
 def synthetic_games(args: argparse.Namespace) -> dict[str, Callable]:
     # These settings give the closed form the same prior and likelihood as exact Thompson sampling.
-    known = {"noise_scale": SYNTHETIC_NOISE, "l2": SYNTHETIC_NOISE**2, "fit_intercept": False, "scale_contexts": False}
+    known: dict[str, Any] = {"noise_scale": SYNTHETIC_NOISE, "l2": SYNTHETIC_NOISE**2}
+    known |= {"fit_intercept": False, "scale_contexts": False}
 
     def game(make: Callable) -> Callable:
         return lambda seed: play_synthetic(make(seed), args.rounds or 1000, seed)
@@ -230,7 +233,7 @@ def main(argv: list[str] | None = None) -> None:
         sys.exit("No policy is left to run.")
     curves = pd.concat(runs)
     files = [args.output / "bandits" / f"{name}.{suffix}" for suffix in ("csv", "png")]
-    tables.write_table(files[0], summarize(curves))
+    write_table(files[0], summarize(curves))
     draw(curves, f"{name}, {len(seeds)} seed{'s' * (len(seeds) > 1)}", files[1], args.synthetic)
     print(f"The figures are in {files[0]}, and the picture is {files[1]}")
     track(args.tracking_uri, "bandits", name, curves, "round", files)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from matplotlib import colormaps
+from matplotlib import color_sequences
 from matplotlib.figure import Figure
 
 from kerashyper import HyperFQI
@@ -24,6 +24,7 @@ from kerashyper.agents import Agent
 from kerashyper.baselines import BootstrappedDQN, DoubleDQN, EpinetDQN, HyperDQN, HyperModelDQN
 from kerashyper.callbacks import Callback, Episode
 from kerashyper.experiments import Problem, Protocol
+from kerashyper.spreadsheets import write_table
 from recipes.deep_sea import CHECK_EVERY, StopWhenSolved
 from recipes.sweeps import make_sweep_parser, run_sweep, with_settings
 
@@ -117,7 +118,7 @@ def summarise(rows: pd.DataFrame) -> pd.DataFrame:
 def draw(rows: pd.DataFrame, path: Path) -> None:
     figure = Figure(figsize=(9, 5), layout="constrained")
     axes, medians = figure.subplots(), summarise(rows).episodes
-    colours = [*colormaps["tab10"].colors, "black", "gold", "navy"] * len(medians)
+    colours = [*color_sequences["tab10"], "black", "gold", "navy"] * len(medians)
     by_size = rows["size"].nunique() > 1
     for number, ((agent, own), colour) in enumerate(zip(rows.groupby("agent", sort=False), colours, strict=False)):
         # Agents are set a little apart, so that those which fail at the same cap can all be seen.
@@ -160,8 +161,7 @@ def main(argv: list[str] | None = None) -> None:
     rows = run_study(args, with_settings({name: known[name] for name in args.agents or known}, args.settings))
     print(summarise(rows).to_string())
     path = args.output / f"deep-sea-{args.study}.csv"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    rows.to_csv(path, index=False)
+    write_table(path, rows)
     draw(rows, path.with_suffix(".png"))
     print(f"Each seed is in {path}, and the plot is beside it.")
 

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from kerashyper.spreadsheets import write_table
 from kerashyper.text import GPT2, CachedEncoder
 from recipes import tables
 from recipes.bandit_reports import at_least, make_parser, track
@@ -194,14 +195,14 @@ def main(argv: list[str] | None = None) -> None:
                 # The posts stay on this computer: this file is not logged.
                 values = policy.values(held_out)
                 decisions = posts.iloc[held_out, :2].assign(blocked=values <= BLOCKED, publishing_value=values)
-                tables.write_table(folder / f"{name}-decisions.csv", decisions)
+                write_table(folder / f"{name}-decisions.csv", decisions)
         print(f"Seed {seed} is done.", flush=True)
 
     curves = pd.concat(runs, ignore_index=True)
     means = {str(policy): mean_curve(curve) for policy, curve in curves.groupby("policy", sort=False)}
     report(means)
     files = [folder / f"{name}.{suffix}" for suffix in ("csv", "png")]
-    tables.write_table(files[0], curves.groupby(["policy", "seed"], sort=False).last().reset_index())
+    write_table(files[0], curves.groupby(["policy", "seed"], sort=False).last().reset_index())
     draw(means, f"{args.table.stem}, mean of {len(splits)} seed{'s' * (len(splits) > 1)}", files[1])
     print(f"The figures are in {files[0]}, and the picture is {files[1]}")
     track(args.tracking_uri, "moderation", name, curves, "posts", files)

@@ -1,9 +1,7 @@
-"""Reading users' tables, and writing tables that are safe to open in a spreadsheet."""
+"""Reading users' tables."""
 
 import argparse
-import re
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -112,18 +110,3 @@ def numbers_or_categories(column: pd.Series, decimal: str) -> pd.Series:
             "--decimal, --categorical and --drop."
         )
     return numbers
-
-
-def write_table(path: Path, table: pd.DataFrame) -> None:
-    """A text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    table.map(_as_text).to_csv(path, index=False, lineterminator="\n", float_format="%.6g")
-
-
-def _as_text(cell: Any) -> Any:
-    # A spreadsheet that splits on semicolons or tabs, or ends rows at a carriage return, starts a cell after each.
-    return (
-        re.sub(r"""(^|[;\t\n])(?=[\s"]*[=+\-@])""", r"\1'", re.sub("\r\n?", "\n", cell))
-        if isinstance(cell, str)
-        else cell
-    )

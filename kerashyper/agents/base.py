@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import gymnasium
-import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch
@@ -33,7 +32,7 @@ class Estimator(BaseEstimator):
         raise NotImplementedError
 
     def _start_afresh(self, task: Task, connection: Connection, n_lanes: int = 1) -> None:
-        state = self._new_state(task, _seed_from(self.random_state))
+        state = self._new_state(task, checks.seed(self.random_state))
         state.check_room_for(n_lanes)
         self._adopt(state, connection)
 
@@ -120,11 +119,3 @@ class Estimator(BaseEstimator):
     def metadata_(self) -> dict[str, Any]:
         """JSON values that are saved with the agent. Callbacks keep their state here."""
         return self._fitted.metadata
-
-
-def _seed_from(random_state: Any) -> int:
-    if random_state is None:
-        random_state = np.random.default_rng()
-    if isinstance(random_state, np.random.Generator | np.random.RandomState):
-        return int.from_bytes(random_state.bytes(7))
-    return checks.whole("random_state", random_state, low=0)

@@ -154,7 +154,7 @@ class Bandit(BaseEstimator):
                 return
             settings = self._settings()
             inputs = Inputs.of(call, self._crossed, can_grow=settings.get("torso") is None)
-            state = Fitted(arms, inputs, _seed_from(self.random_state), lambda *a: self._make_model(settings, *a))
+            state = Fitted(arms, inputs, checks.seed(self.random_state), lambda *a: self._make_model(settings, *a))
             try:
                 yield state, call
             except KeyboardInterrupt:
@@ -165,7 +165,7 @@ class Bandit(BaseEstimator):
     @property
     def _lock(self) -> Any:
         # The constructor only stores, so the lock is made at first use. `setdefault` is atomic.
-        return vars(self).get("_own_lock") or vars(self).setdefault("_own_lock", threading.RLock())
+        return self.__dict__.get("_own_lock") or self.__dict__.setdefault("_own_lock", threading.RLock())
 
     def _adopt(self, state: Fitted) -> None:
         self._state, self._params_in_use = state, self.get_params(deep=False)
@@ -232,19 +232,11 @@ class Bandit(BaseEstimator):
 
     def __setstate__(self, pickled: Mapping[str, Any]) -> None:
         if "file" in pickled:
-            vars(self).update(pickled["in_use"])
+            self.__dict__.update(pickled["in_use"])
             with reading(io.BytesIO(pickled["file"]), "the pickled bandit") as reader:
                 self._restore(reader)
-        vars(self).update(pickled["params"])
+        self.__dict__.update(pickled["params"])
 
 
 def _names(arms: Arms | None) -> list | None:
     return None if arms is None else arms.names.tolist()
-
-
-def _seed_from(random_state: Any) -> int:
-    if random_state is None:
-        random_state = np.random.default_rng()
-    if isinstance(random_state, np.random.Generator | np.random.RandomState):
-        return int.from_bytes(random_state.bytes(7))
-    return checks.whole("random_state", random_state, low=0)

@@ -78,7 +78,7 @@ class Columns:
         series = [column for _, column in frame.items()]
         categorical = [at for at, column in enumerate(series) if _holds_categories(column, what)]
         columns = cls(what, names, [len(series)], categorical, [])
-        known = [
+        known: list = [
             (number, _category(category))
             for number, at in enumerate(categorical)
             if isinstance(series[at].dtype, pd.CategoricalDtype)

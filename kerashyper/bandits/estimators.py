@@ -1,12 +1,10 @@
 """The two bandits: their settings, and the model that each makes."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar
 
-import keras
 import numpy as np
 from sklearn.utils import Bunch
 
@@ -16,22 +14,13 @@ from kerashyper.bandits.bandit import Bandit
 from kerashyper.bandits.inputs import Inputs
 from kerashyper.bandits.neural import Neural
 from kerashyper.bandits.ridge import Ridge
-from kerashyper.networks.user_torsos import SavedTorso
+from kerashyper.networks.user_torsos import SavedTorso, checked_torso, torso_config
 
 _index_dim = partial(checks.whole, high=1024)
 
 
 def _optional(check: Callable) -> Callable:
     return lambda name, value: None if value is None else check(name, value)
-
-
-def _torso(name: str, value: Any) -> Callable:
-    if not callable(value) or isinstance(value, keras.layers.Layer):
-        raise TypeError(
-            "`torso` must be a function from an input shape to a new Keras model, since the prior needs a second "
-            f"one. Received: {value!r}"
-        )
-    return value
 
 
 @dataclass(eq=False, repr=False)
@@ -67,7 +56,7 @@ class HyperBandit(Bandit):
     random_state: Any = None
 
     _checks: ClassVar = {
-        "torso": _optional(_torso),
+        "torso": checked_torso,
         "index_dim": _index_dim,
         "prior_scale": checks.number,
         "noise_scale": _optional(checks.number),
@@ -84,14 +73,8 @@ class HyperBandit(Bandit):
         return Neural(inputs.shape, inputs.contexts.is_pixels, n_outputs, settings, seed)
 
     def _torso_config(self) -> dict[str, Any] | None:
-        if self._state.model.settings.torso is None:
-            return None
-        model = self._state.model.learner.torso.model
-        try:
-            return keras.saving.serialize_keras_object(model)
-        except (NotImplementedError, TypeError, ValueError) as error:
-            warnings.warn(f"The torso has no Keras config, so `load` will need `torso=`: {error}", stacklevel=2)
-            return {"class_name": type(model).__name__}
+        model = self._state.model
+        return None if model.settings.torso is None else torso_config(model.learner.torso.model)
 
 
 @dataclass(eq=False, repr=False)

@@ -1,13 +1,11 @@
 """All that a bandit holds once it has seen its first contexts."""
 
-import signal
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from kerashyper.agents.loop import uninterrupted
 from kerashyper.archive import Reader
 from kerashyper.bandits.arms import Arms
 from kerashyper.bandits.choice import Chooser
@@ -79,7 +77,7 @@ class Fitted:
         starts = sorted({*range(0, len(chosen), size), *new_by_row})
         outputs = chosen if features is None else np.zeros_like(chosen)
         for start, stop in zip(starts, [*starts[1:], len(chosen)], strict=False):
-            with _uninterrupted():
+            with uninterrupted():
                 if start in new_by_row or (new_in_features and not start):
                     inputs.contexts.add(new_by_row.get(start, []))
                     if inputs.features and not start:
@@ -116,20 +114,3 @@ class Fitted:
 
 def _joined(by_row: dict[int, list]) -> list:
     return [pair for pairs in by_row.values() for pair in pairs]
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Raise a Ctrl-C only after the block, which would leave the model broken if it were cut short."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
-    requests = []
-    signal.signal(signal.SIGINT, lambda *_: requests.append(True))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-    if requests:
-        raise KeyboardInterrupt

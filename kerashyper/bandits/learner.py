@@ -36,6 +36,9 @@ def default_torso(rng: np.random.Generator) -> Callable:
 class Learner:
     """Holds the weights as one flat tensor, since for a small network the cost of a call is in its arguments."""
 
+    _state: list[Tensor]
+    _frozen: list[Tensor]
+
     def __init__(self, part: Part, n_outputs: int, index_dim: int, torso: Callable, rng: np.random.Generator) -> None:
         self.torso, self._prior_torso = (UserTorso(torso, [part], rng, dtype="float32") for _ in range(2))
         self._prior_torso.differ_from(self.torso, rng)

@@ -50,14 +50,14 @@ class ActionCodec:
             given = observation.get("action_mask")
         if given is None:
             return None
-        allowed = self._flatten(given)
+        allowed = self.flatten_mask(given)
         if allowed.any():
             return allowed
         if live:
             raise ValueError("The action mask allows no action, in a state where the episode has not ended.")
         return None
 
-    def _flatten(self, given: Any) -> np.ndarray:
+    def flatten_mask(self, given: Any) -> np.ndarray:
         counts = self._counts
         if len(counts) > 1 and isinstance(given, tuple | list) and tuple(map(np.size, given)) == counts:
             return functools.reduce(np.logical_and.outer, map(_booleans, given)).ravel()
@@ -70,7 +70,7 @@ class ActionCodec:
                 f"Give a tuple with one mask for each dimension, or an array of shape {counts}."
             )
         if mask.shape == (sum(counts),):
-            return self._flatten(np.split(mask, np.cumsum(counts)[:-1]))
+            return self.flatten_mask(np.split(mask, np.cumsum(counts)[:-1]))
         if mask.shape == (self.n,):
             return mask
         raise ValueError(f"The action mask has shape {mask.shape}, but {self.space} has {self.n} actions.")

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kerashyper.experiments import plots
 from kerashyper.experiments.statistics import interval, iqm, probability_of_improvement
+from kerashyper.spreadsheets import write_table
 
 STATISTICS: dict[str, Callable] = {
     "mean": lambda tasks: np.mean([task.mean() for task in tasks]),
@@ -112,7 +112,7 @@ class Comparison:
             figures["improvements"] = plots.bars(_estimates(improvements), label, line=0.5)
         (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
         for name, table in tables.items():
-            table.map(_as_text).to_csv(folder / f"{name}.csv", index=False)
+            write_table(folder / f"{name}.csv", table)
         for name, figure in figures.items():
             figure.savefig(folder / f"{name}.png", dpi=90)
         return tables
@@ -120,8 +120,3 @@ class Comparison:
 
 def _estimates(table: pd.DataFrame) -> dict[str, tuple[float, float, float]]:
     return {row.agent: (row.estimate, row.low, row.high) for row in table.itertuples()}
-
-
-def _as_text(cell: Any) -> Any:
-    """A spreadsheet would run a name that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
+from matplotlib import color_sequences
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from kerashyper.experiments.statistics import interval, performance_profile
 
 POINTS_A_CURVE = 60
-COLOURS = colormaps["tab10"].colors + colormaps["Set2"].colors + colormaps["Dark2"].colors
+COLOURS = color_sequences["tab10"] + color_sequences["Set2"] + color_sequences["Dark2"]
 
 
 def _plain(text: Any) -> str:

@@ -1,5 +1,6 @@
 """How a trial is watched and scored."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,7 +60,7 @@ class Protocol:
 
     def finish(self, agent: Agent, folder: Path) -> dict[str, float]:
         """The trial's final figures, with a `"score"` among them. Files left in `folder / "artifacts"` are logged."""
-        with agent.make_env() as env:
+        with closing(agent.make_env()) as env:
             scored = self.scored_agent(agent, folder)
             return {"score": scored.score(env, episodes=self.episodes, explore=self.explores(agent), seed=FINAL_SEED)}
 

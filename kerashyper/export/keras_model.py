@@ -112,7 +112,7 @@ def _best_action(values: Any, masks: list, actions: ActionCodec) -> Any:
         mask = ops.concatenate([ops.cast(_flat(each), "float32") for each in masks], axis=1)
         if len(masks) > 1 or mask.shape[1] != actions.n:
             # One mask for each dimension: an action is allowed unless one of its parts is forbidden.
-            forbids = np.array([~actions.mask(None, 1 - row) for row in np.eye(mask.shape[1], dtype=int)], np.float32)
+            forbids = 1 - np.array([actions.flatten_mask(1 - row) for row in np.eye(mask.shape[1])], np.float32)
             mask = 1 - stock.affine(1 - mask, forbids, np.zeros(actions.n, np.float32))
         values = ops.where(mask > 0.5, values, float(np.finfo(np.float32).min))
     # This is argmax. Keras's own looks at a zero's sign on JAX, with an operator that ONNX runtimes lack.

@@ -24,7 +24,7 @@ class NonlinearNetwork(QNetwork):
         super().__init__(*args, index_dim=settings.index_dim, **kwargs)
         half = IndexDistribution("gaussian", settings.index_dim).sample(rng, (N_REFERENCE // 2,))
         # With each index comes its opposite, so that whatever is linear in the index adds nothing to the mean.
-        both = np.concatenate([half, half * np.float32([1] + [-1] * settings.index_dim)])
+        both = np.concatenate([half, half * np.array([1] + [-1] * settings.index_dim, np.float32)])
         self.reference = self.add_weight(both.shape, lambda *_, **__: both, trainable=False, name="reference")
 
     def sampled(self, inputs: list[Tensor], indices: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The user's own Keras model as a torso."""
 
 import random
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -74,6 +75,24 @@ class SavedTorso:
 
     def __repr__(self) -> str:
         return f"SavedTorso({self.config.get('class_name')})"
+
+
+def checked_torso(name: str, torso: Any) -> Callable | None:
+    if torso is not None and (not callable(torso) or isinstance(torso, keras.layers.Layer)):
+        raise TypeError(
+            f"`{name}` must be a function from an input shape to a new Keras model, since the prior needs a "
+            f"second one. Received: {torso!r}"
+        )
+    return torso
+
+
+def torso_config(model: keras.layers.Layer) -> dict[str, Any]:
+    """What `SavedTorso` is made from."""
+    try:
+        return keras.saving.serialize_keras_object(model)
+    except (NotImplementedError, TypeError, ValueError) as error:
+        warnings.warn(f"The torso has no Keras config, so `load` will need `torso=`: {error}", stacklevel=2)
+        return {"class_name": type(model).__name__}
 
 
 def _input_shape(part: Part) -> tuple[int, ...]:

@@ -41,7 +41,8 @@ class GPT2:
         trainable_blocks: int = 0,
         cache: FilePath | None = None,
     ) -> None:
-        self._arguments = {"name": name, "max_tokens": max_tokens, "trainable_blocks": trainable_blocks, "cache": cache}
+        self._arguments: dict[str, Any] = {"name": name, "cache": cache}
+        self._arguments |= {"max_tokens": max_tokens, "trainable_blocks": trainable_blocks}
         self._checkpoint = checkpoint = Checkpoint(name)
         self._max_tokens = checks.whole("max_tokens", max_tokens, 2, checkpoint.sizes["positions"])
         self._n_trainable = checks.whole("trainable_blocks", trainable_blocks, 0, checkpoint.n_blocks)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import gymnasium
 import psutil
 import pytest
 from mlflow import MlflowClient
@@ -78,6 +79,10 @@ def test_running_again_skips_what_is_finished_and_extends_to_a_larger_budget(swe
 class StopsAtOnce(Protocol):
     def callbacks(self, agent, folder):
         return [Evaluation(every=8, episodes=1, stop_at=-1)]
+
+
+def test_a_vector_env_is_scored_too(sweep):
+    assert here(sweep, envs={"two": lambda: gymnasium.make_vec(SEA, 2, size=2)}).score[0] == pytest.approx(0.99)
 
 
 def test_a_trial_that_stopped_itself_stays_stopped(sweep):

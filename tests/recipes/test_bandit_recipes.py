@@ -7,6 +7,7 @@ from mabwiser.mab import MAB, LearningPolicy
 from mlflow import MlflowClient
 from sklearn.feature_extraction.text import HashingVectorizer
 
+from kerashyper.spreadsheets import write_table
 from recipes import bandit_peers, bandits, moderation, tables
 from recipes.moderation_policies import rewards_of
 from tests.bandits.support import logged
@@ -112,7 +113,7 @@ def test_faults_in_labelled_tables_are_named(content, message):
 
 def test_exported_texts_are_not_formulas():
     texts = ["=1+1", " @cmd", "-2", "a;+b", "a\r=b", "plain - text"]
-    tables.write_table(Path("out.csv"), pd.DataFrame({"text": texts, "value": -0.5}))
+    write_table(Path("out.csv"), pd.DataFrame({"text": texts, "value": -0.5}))
     table = pd.read_csv("out.csv")
     assert table["text"].tolist() == ["'=1+1", "' @cmd", "'-2", "a;'+b", "a\n'=b", "plain - text"]
     assert set(table["value"]) == {-0.5}

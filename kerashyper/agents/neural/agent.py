@@ -15,6 +15,7 @@ from kerashyper.envs.observations import ObservationCodec
 from kerashyper.envs.source import Task
 from kerashyper.learner import Update
 from kerashyper.networks import Blueprint, QNetwork
+from kerashyper.networks.user_torsos import checked_torso
 from kerashyper.replay import check_replay_fits, slot_bytes
 from kerashyper.settings import DEFAULT_REPLAY_BYTES, FIXED_SETTINGS, Settings, preset_settings
 
@@ -64,11 +65,7 @@ class NeuralAgent(Agent):
         return Update(network, settings)
 
     def _new_state(self, task: Task, seed: int) -> NeuralFitted:
-        if self.torso is not None and (not callable(self.torso) or isinstance(self.torso, keras.layers.Layer)):
-            raise TypeError(
-                "`torso` must be a function from an input shape to a new Keras model, since the prior needs a "
-                f"second one. Received: {self.torso!r}"
-            )
+        checked_torso("torso", self.torso)
         return NeuralFitted(task, self._resolve_settings(task), seed, self, self.torso)
 
     def _saved_state(self, task: Task, saved: dict[str, Any], torso: Any) -> NeuralFitted:

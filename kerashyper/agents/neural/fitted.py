@@ -1,10 +1,7 @@
 """All that a fitted neural agent holds."""
 
-import warnings
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
-
-import keras
 
 from kerashyper import checks
 from kerashyper.agents.feed import Feed
@@ -18,6 +15,7 @@ from kerashyper.envs.observations import ObservationCodec
 from kerashyper.envs.source import Task
 from kerashyper.learner import Learner
 from kerashyper.networks import Blueprint, NonlinearNetwork
+from kerashyper.networks.user_torsos import torso_config
 from kerashyper.replay import Replay
 from kerashyper.scaling import RewardScale
 from kerashyper.settings import Settings
@@ -84,13 +82,7 @@ class NeuralFitted(Fitted):
 
     def _torso_config(self) -> dict[str, Any] | None:
         model = getattr(self.learner.network.torso, "model", None)
-        if model is None:
-            return None
-        try:
-            return keras.saving.serialize_keras_object(model)
-        except (NotImplementedError, TypeError, ValueError) as error:
-            warnings.warn(f"The torso has no Keras config, so `load` will need `torso=`: {error}", stacklevel=2)
-            return {"class_name": type(model).__name__}
+        return None if model is None else torso_config(model)
 
     def restore(self, reader: Reader) -> None:
         super().restore(reader)
