@@ -11,6 +11,7 @@ The kerashyper bandits get the numbers as they are; the others get them standard
 import argparse
 import sys
 import time
+import unicodedata
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -63,6 +64,7 @@ def load_table(args: argparse.Namespace) -> tuple[pd.DataFrame, np.ndarray]:
     spellings = pd.Series([_plain_spelling(name) for name in classes], classes)
     if len(alike := spellings.index[spellings.duplicated(keep=False)]):
         raise tables.TableError(f"The column {labels.name!r} spells a class in more than one way: {alike.tolist()}.")
+    print(f"The classes are in the column {labels.name!a}.")
     categorical = [tables.find_column(table, name, "--categorical") for name in args.categorical]
     for name, column in table.items():
         is_coded = name in categorical
@@ -76,7 +78,8 @@ def load_table(args: argparse.Namespace) -> tuple[pd.DataFrame, np.ndarray]:
 
 def _plain_spelling(label: str) -> str:
     """Yes and yes are one class, as are 1 and 1.0, but the letters A and a may be two."""
-    return label.removesuffix(".0") if len(label) == 1 or label.endswith(".0") else label.casefold()
+    label = unicodedata.normalize("NFKC", label).removesuffix(".0").removesuffix(".")
+    return label if len(label) == 1 else label.casefold()
 
 
 def as_arrays(features: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

@@ -3,6 +3,7 @@
   scaling     every method at growing sizes, until most of its seeds fail
   ablations   the paper's ablations, at size 20
   record      preset="explore" at sizes up to 150
+  parts       preset="explore" less each of its parts, at size 40
   stochastic  preset="explore" on the sea with slipping moves and noisy rewards
 
 "Solved" is as in recipes.deep_sea. The stochastic sea is solved once the greedy policy has gone right all the way
@@ -18,6 +19,7 @@ from typing import Any
 import pandas as pd
 from matplotlib import color_sequences
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 from kerashyper import HyperFQI
 from kerashyper.agents import Agent
@@ -32,7 +34,8 @@ CHECKS_IN_A_ROW = 10
 # Without sparse updates, Adam over every row of the table would take most of the time at size 100.
 PAPER: dict[str, Any] = {"preset": "paper", "sparse_updates": True}
 paper = partial(HyperFQI, **PAPER)
-EXPLORE = {"explore": HyperFQI(preset="explore")}
+explore = partial(HyperFQI, preset="explore")
+EXPLORE = {"explore": explore()}
 STUDIES: dict[str, dict[str, Any]] = {
     "scaling": {
         "HyperFQI": paper(),
@@ -59,9 +62,19 @@ STUDIES: dict[str, dict[str, Any]] = {
         "one index per episode (SAME)": paper(resample="reset", target_index="acting"),
     },
     "record": EXPLORE,
+    "parts": {
+        "explore": explore(),
+        "no bonus": explore(bonus=0),
+        "no threshold": explore(bonus_threshold=0),
+        "uniform replay": explore(recency=1),
+        "one update a step": explore(updates_per_step=1),
+        "no table boost": explore(table_boost=1),
+        "the paper's Adam epsilon": explore(adam_epsilon=1.5e-4),
+        "no relative noise": explore(relative_noise=0),
+    },
     "stochastic": EXPLORE,
 }
-SIZES = {"scaling": [10, 20, 30, 40, 60, 80, 100], "record": [20, 40, 60, 80, 100, 150]}
+SIZES = {"scaling": [10, 20, 30, 40, 60, 80, 100], "record": [20, 40, 60, 80, 100, 150], "parts": [40]}
 
 
 class StopWhenAlwaysRight(Callback):
@@ -142,6 +155,7 @@ def draw(rows: pd.DataFrame, path: Path) -> None:
     axes.set(
         yscale="log", ylabel="episodes to solve", title="Each dot is a seed, and a cross is one unsolved at the cap"
     )
+    axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator(), major_formatter="{x:,.0f}")
     axes.grid(alpha=0.3, which="both", axis="y")
     figure.savefig(path, dpi=90)
 

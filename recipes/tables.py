@@ -49,7 +49,7 @@ def read_table(path: Path, options: argparse.Namespace) -> pd.DataFrame:
     except (OSError, LookupError, ValueError) as error:
         raise TableError(f"{path} cannot be read: {error}") from error
 
-    table = table.apply(lambda column: column.str.strip())
+    table = table.apply(lambda column: column.str.strip().str.normalize("NFC"))
     table.index += 1 + options.skip_rows
     table = table.loc[(table != "").any(axis=1), (table != "").any(axis=0)]
     if table.shape[1] == 1:

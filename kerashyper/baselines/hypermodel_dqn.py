@@ -17,13 +17,14 @@ class HyperModelDQN(SameIndexAgent):
     """Every weight of the network is a + Bξ. A second network, whose weights are B⁰ξ, is the additive prior.
 
     It has `index_dim`, `loss_samples`, `prior_scale` and `noise_scale`, beside the settings of every agent.
-    Each of the `loss_samples`, 8 by default, costs a pass through both networks.
+    Each of the `loss_samples`, 8 by default, costs a pass through both networks. `prior_scale` is 0.3 by default:
+    a linear hypermodel cannot cancel a larger prior that is not linear in the index.
     """
 
     default_loss_samples = 8
 
     def adapt_preset(self, settings: Settings) -> Settings:
-        return replace(super().adapt_preset(settings), scale_prior=False)
+        return replace(super().adapt_preset(settings), scale_prior=False, prior_scale=0.3)
 
     def make_network(self, blueprint: Blueprint) -> QNetwork:
         return WholeHypermodel(blueprint)

@@ -53,7 +53,7 @@ def test_the_explore_preset_solves_a_sea_that_takes_the_paper_twice_as_long():
         (BootstrappedDQN, 8, {"index_dim": 4, "optimism": 4, "bootstrap": False, "noise_scale": 0.01}),
         (HyperDQN, 8, {}),
         (EpinetDQN, 8, {}),
-        (HyperModelDQN, 5, {}),
+        (HyperModelDQN, 8, {}),
         (TabularHyperFQI, 10, {}),
         (RLSVI, 10, {}),
         (PSRL, 8, {}),

@@ -85,6 +85,7 @@ def test_another_encoding_is_named():
     ("content", "options"),
     [
         (PLANTS, []),
+        (PLANTS.replace("fern", "fe\u0301rn", 1).replace("fern", "f\xe9rn"), []),
         (PLANTS.replace(",", ";").replace(".", ","), ["--sep", ";", "--decimal", ","]),
         (PLANTS.replace(",", "  ").partition("\n")[2], ["--sep", "space", "--no-header"]),
         (
@@ -103,6 +104,8 @@ def test_labelled_tables_as_people_save_them(content, options):
         (PLANTS.replace("1.5", "n/a"), "'height' looks numeric, but row 2 has 'n/a'"),
         (PLANTS.replace("1.5", '"1,5"'), "--decimal"),
         (PLANTS.replace("moss", "Fern"), "more than one way"),
+        (PLANTS.replace("moss", "fern."), "more than one way"),
+        (PLANTS.replace("moss", "ｆｅｒｎ"), "more than one way"),
         ("1,2,a\n3,4,b\n5,6,a\n", "--no-header"),
     ],
 )
