@@ -44,7 +44,9 @@ STUDIES: dict[str, dict[str, Any]] = {
         "HyperFQI-OIS-OH": paper(index="one_hot", optimism=5),
         "BootDQN-4": BootstrappedDQN(index_dim=4, **PAPER),
         "BootDQN-20": BootstrappedDQN(index_dim=20, **PAPER),
-        "LSVI-PHE": BootstrappedDQN(index_dim=8, optimism=8, bootstrap=False, noise_scale=1e-4, **PAPER),
+        "LSVI-PHE": BootstrappedDQN(
+            index_dim=8, optimism=8, bootstrap=False, noise_scale=1e-4, prior_scale=0.3, **PAPER
+        ),
         "HyperDQN": HyperDQN(**PAPER),
         "ENN-DQN": EpinetDQN(**PAPER),
         "HyperModel": HyperModelDQN(**PAPER),
