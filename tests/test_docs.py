@@ -1,11 +1,43 @@
+"""Runs the Python in the README and the docs. With REDRAW=1 it runs at full size, and renews the pages' pictures."""
+
+import os
 import re
+import shutil
+import sys
 from pathlib import Path
 
+import matplotlib
+import numpy as np
 import pytest
 
-PAGES = [page for page in sorted((Path(__file__).parents[1] / "docs").glob("*.md")) if "```python" in page.read_text()]
+from tests.examples import ROOT, code_of
+
+PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))] if code_of(page)]
+REDRAW = bool(os.environ.get("REDRAW"))
+
+# What each page tells its reader, given the names that its code leaves behind.
+CLAIMS = {
+    "index": "agent.score(episodes=1) > 0.98",
+    "deep-sea": "scores['HyperFQI'] > 0.98 and visits['Epsilon-greedy'][-1, -1] == 0",
+    "own-env": "len(path) - 1 == 28 and reward == 1",
+    "error-bars": "std[100] > 3 * np.median(std[(grid > -3) & (grid < -1)])",
+    "atari": "(agent.n_steps_, agent.n_updates_) == (2050, 50)",
+    "comparing": "tables['by_env'].set_index(['env', 'agent'])['mean']['DeepSea-12'].round().tolist() == [0, 1]",
+    "bandit": "rows.chance[-1000:].mean() > everyone.mean(axis=0).max() + 0.08 and abs(gift_rate - 0.25) < 0.1",
+    "moderation": "accuracies[-1] > 0.95 and leaked[-1] < 30",
+    "shipping": "all((each == agent.predict(observations)).all() for each in (from_keras, from_onnx, from_mlflow))",
+}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_python_in_the_docs_runs(page):
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_python_in_the_docs_runs_and_does_what_its_page_says(page, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    code, names = code_of(page), {"__name__": "__main__", "np": np}
+    exec(code if REDRAW else code.replace("seeds=3", "seeds=1"), names)
+    if REDRAW:
+        for picture in Path().rglob("*.png"):
+            if re.search(rf"figures/{picture.name}", page.read_text(encoding="utf-8")):
+                shutil.copy(picture, ROOT / "docs" / "figures")
+    if page.stem in CLAIMS:
+        assert eval(CLAIMS[page.stem], names)
