@@ -18,7 +18,13 @@ def jit(fn: Callable, donate: bool = False, convolutional: bool = False) -> Call
     use_xla = not convolutional or bool(tf.config.list_logical_devices("GPU"))
 
     def trace(flat_fn: Callable, tensors: list) -> Callable:
-        return tf.function(flat_fn, jit_compile=use_xla, autograph=False).get_concrete_function(*tensors)
+        # Traced directly for XLA, a vectorized map becomes a call whose gradient is compiled anew for every batch.
+        graph = tf.function(flat_fn, autograph=False).get_concrete_function(*tensors)
+        if not use_xla:
+            return graph
+        return tf.function(lambda *leaves: graph(*leaves), jit_compile=True, autograph=False).get_concrete_function(
+            *tensors
+        )
 
     return traced(fn, trace, lambda leaf: tf.constant(leaf) if isinstance(leaf, np.ndarray) else leaf)
 

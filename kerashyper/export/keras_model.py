@@ -1,5 +1,6 @@
 """The greedy policy as a Keras model, from raw observations to actions."""
 
+import itertools
 import math
 import re
 from typing import Any
@@ -95,9 +96,13 @@ def _vector(x: Any, leaf: Any) -> Any:
     if isinstance(leaf, spaces.Box | spaces.MultiBinary):
         return ops.cast(_flat(x), "float32")
     counts = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec)
-    columns = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-    members = np.concatenate([np.arange(count) for count in counts]) + np.ravel(leaf.start)[columns]
-    return ops.cast(ops.equal(ops.take(_flat(x), columns, axis=1), members.astype(np.int32)), "float32")
+    x, pieces, start = ops.subtract(_flat(x), np.ravel(leaf.start).astype(np.int32)), [], 0
+    # Neighbours with the same number of categories share one comparison.
+    for count, run in itertools.groupby(counts):
+        stop = start + len(list(run))
+        pieces.append(_flat(ops.equal(ops.expand_dims(x[:, start:stop], 2), np.arange(count, dtype=np.int32))))
+        start = stop
+    return ops.concatenate([ops.cast(piece, "float32") for piece in pieces], axis=1)
 
 
 def _scaled(x: Any, scaler: ObservationScaler) -> Any:
@@ -118,4 +123,8 @@ def _best_action(values: Any, masks: list, actions: ActionCodec) -> Any:
     # This is argmax. Keras's own looks at a zero's sign on JAX, with an operator that ONNX runtimes lack.
     is_best = values >= ops.max(values, axis=1, keepdims=True)
     first = ops.min(ops.where(is_best, np.arange(actions.n, dtype=np.float32), float(actions.n - 1)), axis=1)
-    return ops.take(actions.members.astype(np.int32), ops.cast(first, "int32"), axis=0)
+    lowest = actions.members[0]
+    offsets = stock.lookup(
+        ops.cast(first, "int32"), (actions.members - lowest).reshape(actions.n, -1).astype(np.float32)
+    )
+    return ops.reshape(ops.add(ops.cast(offsets, "int32"), np.ravel(lowest).astype(np.int32)), (-1, *lowest.shape))

@@ -94,6 +94,14 @@ def test_onnxruntime_acts_as_the_agent_does_under_masks():
     assert len(np.unique(actions, axis=0)) > 2
 
 
+@pytest.mark.every_backend
+@pytest.mark.parametrize("space", [spaces.Discrete(40, start=-3), spaces.Box(0, 255, (4, 36, 36), np.uint8)])
+def test_onnxruntime_acts_as_the_agent_does_on_states_and_stacked_frames(space):
+    agent, (rows, batch) = warmed_up(space, buffer_size=100), sample(space)
+    to_onnx(agent, "policy.onnx")
+    assert run_onnx("policy.onnx", batch)[1].tolist() == [agent.act(row) for row in rows]
+
+
 def test_a_trained_agent_exports_its_averaged_weights_and_the_copy_stays_put():
     agent = fitted(steps=500, torso=torso)
     batch = np.random.default_rng(0).normal(0, 0.2, (50, 4)).astype(np.float32)
