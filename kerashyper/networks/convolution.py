@@ -56,11 +56,10 @@ def convolve_batch_last(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
     operands, which is the form that XLA multiplies fastest on a CPU.
     """
     size, _, channels, filters = kernel.shape
-    rows, columns, reach = images.shape[1] // stride, images.shape[2] // stride, size // stride
-    blocks = ops.reshape(images[:, : rows * stride, : columns * stride], (channels, rows, stride, columns, stride, -1))
-    blocks = ops.reshape(ops.transpose(blocks, (2, 4, 0, 1, 3, 5)), (stride * stride * channels, rows, columns, -1))
+    blocks, reach = fold_blocks(images, stride), size // stride
+    depth, rows, columns, _ = blocks.shape
     kernel = ops.reshape(kernel, (reach, stride, reach, stride, channels, filters))
-    height, width, depth = rows - reach + 1, columns - reach + 1, blocks.shape[0]
+    height, width = rows - reach + 1, columns - reach + 1
     windows = [(slice(None), slice(i, i + height), slice(j, j + width)) for i in range(reach) for j in range(reach)]
     # Shift whichever is smaller: the inputs before the product, or the outputs after it.
     if depth <= filters:
@@ -70,3 +69,16 @@ def convolve_batch_last(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
     kernel = ops.reshape(ops.transpose(kernel, (0, 2, 5, 1, 3, 4)), (-1, depth))
     product = ops.reshape(ops.matmul(kernel, ops.reshape(blocks, (depth, -1))), (kernel.shape[0], rows, columns, -1))
     return sum(part[window] for part, window in zip(ops.split(product, len(windows)), windows, strict=True))
+
+
+def fold_blocks(images: Tensor, side: int) -> Tensor:
+    """(channels, height, width, batch) -> (side² × channels, height // side, width // side, batch).
+
+    One transpose would do the same, but XLA compiles these splits to a faster copy.
+    """
+    if side == 1:
+        return images
+    channels, rows, columns = images.shape[0], images.shape[1] // side, images.shape[2] // side
+    blocks = ops.reshape(images[:, : rows * side, : columns * side], (channels, rows, side, columns, side, -1))
+    pixels = [pixel for row in ops.split(blocks, side, axis=2) for pixel in ops.split(row, side, axis=4)]
+    return ops.concatenate([ops.reshape(pixel, (channels, rows, columns, -1)) for pixel in pixels])
