@@ -3,24 +3,47 @@ site_description: Agents that know what they don't know, for Keras 3
 theme:
   name: material
   font: false
-  features: [content.code.copy]
+  features: [content.code.copy, navigation.footer, navigation.sections]
 nav:
   - Start: index.md
-  - Your environment: environments.md
-  - Long runs: saving.md
-  - Tracking: tracking.md
-  - Error bars for any model: layer.md
-  - A bandit in a service: bandits.md
-  - Moderation: moderation.md
-  - Settings: settings.md
-  - The method: method.md
-  - Backends and GPUs: backends.md
-  - Results: results.md
-  - Bandit results: bandit-results.md
-  - Bandit reference: bandit-reference.md
-  - File format: file-format.md
-  - API: api.md
-  - The code: code.md
+  - Installing: installing.md
+  - Tutorials:
+      - tutorials/deep-sea.md
+      - tutorials/own-env.md
+      - tutorials/error-bars.md
+      - tutorials/atari.md
+      - tutorials/comparing.md
+      - tutorials/bandit.md
+      - tutorials/moderation.md
+  - Guides:
+      - environments.md
+      - bandits.md
+      - saving.md
+      - tracking.md
+      - experiments.md
+      - family.md
+      - atari-study.md
+      - shipping.md
+      - troubleshooting.md
+      - backends.md
+      - from-sb3.md
+  - Results:
+      - results/index.md
+      - results/deep-sea.md
+      - results/classic.md
+      - results/atari.md
+      - results/bandits.md
+      - results/speed.md
+  - Reference:
+      - settings.md
+      - method.md
+      - recipes.md
+      - file-format.md
+      - api.md
+      - code.md
+validation:
+  anchors: warn
+  omitted_files: warn
 markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true}
@@ -32,4 +55,6 @@ plugins:
           options:
             show_root_heading: true
             show_source: false
+            heading_level: 3
+            show_bases: false
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}

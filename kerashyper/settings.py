@@ -78,8 +78,8 @@ class Settings:
         return replace(self, **checked)
 
     def for_baseline(self) -> "Settings":
-        """These settings less what is particular to HyperFQI: one index an episode, and a prior of size 1."""
-        acting = replace(self, resample="reset", optimism=1, noise_scale=0.0, weight_penalty=0.0)
+        """Less what is particular to HyperFQI, which leaves one index an episode, a prior of size 1, uniform replay."""
+        acting = replace(self, resample="reset", optimism=1, noise_scale=0.0, weight_penalty=0.0, recency=1.0)
         return replace(acting, relative_noise=0.0, bonus=0.0, prior_scale=1.0, posterior_scale=1.0, scale_prior=True)
 
     @property
@@ -160,6 +160,8 @@ def preset_settings(preset: str, parts: list[Part], is_atari: bool) -> Settings:
     else:
         # States and grids are where an agent walks in exact circles, and a slower target keeps noise out of them.
         settings = _AUTO if parts[0].kind == "vector" else replace(_AUTO, target_rate=0.25)
+        # Replaying recent steps more speeds up exploring a table, but cost MountainCar a few steps.
+        settings = replace(settings, recency=2.0) if parts[0].kind == "state" else settings
     if is_atari:
         settings = replace(settings, clip_rewards=True, life_loss_is_terminal=True, reward_scale=1.0)
     return settings
