@@ -1,11 +1,9 @@
 """Agents that know what they don't know."""
 
-from importlib.metadata import version
-
 from kerashyper import backend  # noqa: F401  Keras reads its backend once, so this import comes first.
 
 # isort: split
-from kerashyper import baselines, callbacks, export
+from kerashyper import baselines, callbacks, export, release
 from kerashyper.agents import HyperFQI, TabularHyperFQI
 from kerashyper.bandits import HyperBandit, LinearHyperBandit
 from kerashyper.indices import moments
@@ -27,4 +25,4 @@ __all__ = [
     "moments",
     "perturb",
 ]
-__version__ = version("kerashyper")
+__version__ = release.VERSION

@@ -14,6 +14,8 @@ import numpy as np
 import psutil
 from numpy.lib import format as npy
 
+from kerashyper import backend, release
+
 FORMAT, VERSION = "kerashyper", 2
 MANIFEST, DIGEST = "manifest.json", "manifest.sha256"
 CHUNK_BYTES = 1 << 22
@@ -28,7 +30,9 @@ def write_archive(file: IO[bytes], content: dict[str, Any], arrays: dict[str, np
                 for chunk in _chunks(array):
                     member.write(chunk)
         checksums = {member.filename: member.CRC for member in archive.infolist()}
-        manifest = json.dumps({"format": FORMAT, "version": VERSION, "checksums": checksums, **content}).encode()
+        written_by = {"kerashyper": release.VERSION, backend.NAME: backend.VERSION}
+        heading = {"format": FORMAT, "version": VERSION, "checksums": checksums, "written_by": written_by}
+        manifest = json.dumps(heading | content).encode()
         archive.writestr(zipfile.ZipInfo(MANIFEST), manifest)
         archive.writestr(zipfile.ZipInfo(DIGEST), hashlib.sha256(manifest).hexdigest())
 

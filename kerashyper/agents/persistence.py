@@ -1,11 +1,9 @@
 """What an agent's file says. `archive` is the container."""
 
-from importlib.metadata import version
 from typing import IO, Any
 
 import numpy as np
 
-from kerashyper import backend
 from kerashyper.agents.base import Estimator
 from kerashyper.agents.connection import Connection
 from kerashyper.agents.fitted import Fitted, saved_task
@@ -25,7 +23,6 @@ def write_agent(file: IO[bytes], agent: Estimator, state: Fitted, with_replay: b
         getattr(type(agent), hook, None) is not getattr(kind, hook, None) for hook in hooks
     )
     content = {
-        "written_by": {"kerashyper": version("kerashyper"), backend.NAME: backend.VERSION},
         "class": (type(agent) if is_own_method else kind).__name__,
         "own_method": is_own_method,
         "params": {name: value for name, value in params.items() if name not in ("env", "env_kwargs", "torso")},

@@ -5,7 +5,6 @@ import io
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from importlib.metadata import version
 from typing import IO, Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch
 
-from kerashyper import backend, checks
+from kerashyper import checks
 from kerashyper.archive import FilePath, Reader, reading, replacing, write_archive
 from kerashyper.bandits.arms import Arms, plain
 from kerashyper.bandits.fitted import Fitted, NoRows
@@ -200,7 +199,6 @@ class Bandit(BaseEstimator):
             params["arms"] = arms if isinstance(arms, int) else _names(state.arms)
             params["random_state"] = seed if isinstance(seed, int | None) else state.seed
             content = {
-                "written_by": {"kerashyper": version("kerashyper"), backend.NAME: backend.VERSION},
                 "class": next(cls for cls in type(self).__mro__ if cls.__module__.startswith("kerashyper.")).__name__,
                 "params": params,
                 "fitted": state.describe(with_replay) | {"torso": self._torso_config()},

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from kerashyper import backend
+from kerashyper import backend, release
 from kerashyper.agents import Agent, NeuralAgent
 from kerashyper.agents.hooks import Callback
 from kerashyper.callbacks import mlflow_store
@@ -107,8 +107,9 @@ class MLflowLogger(Callback):
         if source.kwargs:
             described["env_kwargs"] = source.kwargs
         params = {key: str(value)[:500] for key, value in (described | agent.settings_).items()}
-        tags = {f"version.{name}": version(name) for name in ("kerashyper", "keras", "gymnasium", "ale-py", "numpy")}
+        tags = {f"version.{name}": version(name) for name in ("keras", "gymnasium", "ale-py", "numpy")}
         tags |= {f"version.{backend.NAME}": backend.VERSION, "version.python": platform.python_version()}
+        tags |= {"version.kerashyper": release.VERSION}
         tags |= {"backend": backend.NAME, "device": agent.device_, **(self.tags or {})}
         # A param cannot change, so a setting that has changed since the run began becomes a tag.
         logged = self._client.get_run(self.run_id).data.params

@@ -120,12 +120,15 @@ def test_a_mask_in_the_observation_applies(mask):
     assert np.array(model({"x": np.ones((1, 3)), "action_mask": np.array([mask])})).tolist() == [[-1, 5]]
 
 
-def test_an_mlflow_model_gives_the_same_actions_in_a_new_process():
+def test_an_mlflow_model_gives_the_same_actions_where_kerashyper_is_not_installed():
     agent, (rows, batch) = warmed_up(WIDE), sample(WIDE)
     to_mlflow(agent, "model")
     np.save("batch.npy", batch)
     printed = run_python(
         """
+        from importlib.metadata import Distribution
+        find = Distribution.from_name
+        Distribution.from_name = lambda name: find(name.replace("kerashyper", "not-installed"))
         import mlflow.pyfunc, numpy as np
         print(mlflow.pyfunc.load_model("model").predict(np.load("batch.npy")).tolist())
         import kerashyper
