@@ -34,16 +34,17 @@ def record(agent: Agent, path: Path, steps: int) -> None:
             observation, reward, terminated, truncated, _ = env.step(action)
             score, ended = score + float(reward), terminated or truncated
         names = game.get_action_meanings()
-    limits = min((m.mean - m.std).min() for m in moments), max((m.mean + m.std).max() for m in moments)
-    first, *rest = (_draw(moment, names, limits) for moment in moments)
+    first, *rest = (_draw(moment, names) for moment in moments)
     first.save(path, save_all=True, append_images=rest, duration=MILLISECONDS_A_STEP, loop=0)
 
 
-def _draw(moment: Moment, names: list[str], limits: tuple[float, float]) -> Image.Image:
+def _draw(moment: Moment, names: list[str]) -> Image.Image:
     picture = Image.new("RGB", (WIDTH, HEIGHT), "white")
     picture.paste(Image.fromarray(moment.screen).resize((SCREEN_WIDTH, HEIGHT), Image.Resampling.NEAREST))
     pen, left = ImageDraw.Draw(picture), SCREEN_WIDTH + 10
     pen.text((left, 8), f"Score {moment.score:g}. Each action's value, and one standard deviation", "black")
+    # Values change far more through a game than between actions, so one axis for all frames would hide the spreads.
+    limits = (moment.mean - moment.std).min(), (moment.mean + moment.std).max()
     ends = np.interp([moment.mean - moment.std, moment.mean, moment.mean + moment.std], limits, (BARS_FROM, BARS_TO))
     for action, (name, (low, middle, high)) in enumerate(zip(names, ends.T, strict=True)):
         row, colour = 30 + (action + 0.5) * 360 / len(names), "crimson" if action == moment.action else "steelblue"
