@@ -3,7 +3,8 @@ site_description: Agents that know what they don't know, for Keras 3
 theme:
   name: material
   font: false
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.integrate]
+extra_css: [style.css]
 nav:
   - Start: index.md
   - Installing: installing.md
