@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 # Set before anything imports MLflow or JAX, and inherited by the tests' child processes.
@@ -13,6 +14,9 @@ import pytest
 from hypothesis import settings
 
 import kerashyper  # noqa: F401  It chooses the backend, so it comes before any test imports Keras.
+
+# A shell starts a background job with Ctrl-C ignored, and its children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -81,7 +81,6 @@ def test_the_pong_line_trains_and_ctrl_c_leaves_an_agent(backend):
         env=os.environ | {"KERAS_BACKEND": backend},
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell's background job ignores it.
     ) as process:
         for line in process.stderr:
             if (progress := re.search(r"(\d+)/2000000", line)) and int(progress[1]) > 2004:

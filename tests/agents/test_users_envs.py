@@ -89,10 +89,9 @@ def test_ctrl_c_finishes_the_step_and_a_second_one_breaks_into_the_env(signals, 
             os.kill(os.getpid(), signal.SIGINT)
         return result
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.warns(UserWarning, match=f"interrupted after step {steps}"):
         agent = fitted(Altered(gymnasium.make("CartPole-v1"), interrupt), 100)
-    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert agent.interrupted_
     assert agent.partial_fit(steps=10, verbose=False).n_steps_ == steps + 10
 

@@ -146,12 +146,9 @@ def test_ctrl_c_saves_the_trial_under_way_and_leaves_no_process(sweep, uri):
             time.sleep(0.05)
         os.kill(os.getpid(), signal.SIGINT)
 
-    # A shell starts a background job with Ctrl-C ignored.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt, args=[Path("flag").resolve()]).start()
     with pytest.raises(KeyboardInterrupt):
         sweep.run(workers=1, verbose=False)
-    signal.signal(signal.SIGINT, handler)
     worker, threads = Path("flag").read_text().split()
     assert (psutil.pid_exists(int(worker)), threads) == (False, "1")
     assert 50 <= checkpoint("slow-0").n_steps_ < 120
