@@ -10,6 +10,8 @@ from kerashyper.indices import moments
 from kerashyper.layers import HypermodelDense
 from kerashyper.loading import load
 from kerashyper.losses import HypermodelLoss, perturb
+from kerashyper.schedules import Schedule
+from kerashyper.settings import Preset
 
 __all__ = [
     "HyperBandit",
@@ -17,6 +19,8 @@ __all__ = [
     "HypermodelDense",
     "HypermodelLoss",
     "LinearHyperBandit",
+    "Preset",
+    "Schedule",
     "TabularHyperFQI",
     "baselines",
     "callbacks",

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import zipfile
 import zlib
@@ -16,15 +17,21 @@ from numpy.lib import format as npy
 
 from kerashyper import backend, release
 
-FORMAT, VERSION = "kerashyper", 2
+FORMAT, VERSION = "kerashyper", 3
 MANIFEST, DIGEST = "manifest.json", "manifest.sha256"
 CHUNK_BYTES = 1 << 22
 FilePath = str | os.PathLike[str]
+Arrays = dict[str, np.ndarray]
+Groups = dict[str, Arrays]
 
 
-def write_archive(file: IO[bytes], content: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+def flatten(groups: Groups) -> Arrays:
+    return {f"{group}/{name}": array for group, arrays in groups.items() for name, array in arrays.items()}
+
+
+def write_archive(file: IO[bytes], content: dict[str, Any], groups: Groups) -> None:
     with zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
+        for name, array in flatten(groups).items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(array))
                 for chunk in _chunks(array):
@@ -70,10 +77,11 @@ def _remove_abandoned(path: Path) -> None:
 
 
 class Reader:
-    """Reads an archive. It never allocates by a size that the file states: the caller brings the arrays."""
+    """Reads an archive. It never allocates more than the file holds. A migration puts its arrays in `migrated`."""
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
+        self.migrated: Groups = {}
         if MANIFEST not in archive.namelist():
             raise ValueError("it is a zip file, but not a kerashyper agent")
         for member in archive.infolist():
@@ -96,22 +104,45 @@ class Reader:
         if archive.read(DIGEST) != digest or checksums != self.manifest["checksums"]:
             raise ValueError("it has been altered: a checksum does not match")
 
-    @property
-    def n_bytes(self) -> int:
-        return sum(member.file_size for member in self._archive.infolist())
+    def names(self, group: str) -> list[str]:
+        members = (name.removesuffix(".npy") for name in self._archive.namelist())
+        return [name.removeprefix(f"{group}/") for name in members if name.startswith(f"{group}/")]
 
-    def read_into(self, arrays: dict[str, np.ndarray]) -> None:
+    def read(self, name: str, into: np.ndarray | None = None) -> np.ndarray:
+        with self._archive.open(f"{name}.npy") as member:
+            npy.read_magic(member)
+            shape, fortran_order, dtype = npy.read_array_header_1_0(member)
+            if (
+                dtype.hasobject
+                or fortran_order
+                or math.prod(shape) * dtype.itemsize > self._archive.getinfo(member.name).file_size
+            ):
+                raise ValueError(f"{name} is not the plain array that its header describes")
+            array = np.empty(shape, dtype) if into is None else _fitting(name, shape, dtype, into)
+            for chunk in _chunks(array):
+                chunk[:] = member.read(len(chunk))
+            # zipfile checks a member's CRC when it reaches the end.
+            if member.read(1):
+                raise ValueError(f"{name} is longer than its shape")
+        return array
+
+    def read_into(self, group: str, arrays: Arrays) -> Arrays:
+        """Fill and return `arrays`, which must be just those that the group holds."""
+        migrated = self.migrated.get(group)
+        if odd := sorted(set(self.names(group) if migrated is None else migrated) ^ set(arrays)):
+            raise ValueError(f"{group}/{odd[0]} is {'missing' if odd[0] in arrays else 'left over'}")
         for name, array in arrays.items():
-            with self._archive.open(f"{name}.npy") as member:
-                npy.read_magic(member)
-                shape, fortran_order, dtype = npy.read_array_header_1_0(member)
-                if (shape, fortran_order, dtype) != (array.shape, False, array.dtype):
-                    raise ValueError(f"{name} is {dtype} {shape}, where {array.dtype} {array.shape} is needed")
-                for chunk in _chunks(array):
-                    chunk[:] = member.read(len(chunk))
-                # zipfile checks a member's CRC when it reaches the end.
-                if member.read(1):
-                    raise ValueError(f"{name} is longer than its shape")
+            if migrated is None:
+                self.read(f"{group}/{name}", array)
+            else:
+                _fitting(name, migrated[name].shape, migrated[name].dtype, array)[...] = migrated[name]
+        return arrays
+
+
+def _fitting(name: str, shape: tuple[int, ...], dtype: np.dtype, array: np.ndarray) -> np.ndarray:
+    if (shape, dtype) != (array.shape, array.dtype):
+        raise ValueError(f"{name} is {dtype} {shape}, where {array.dtype} {array.shape} is needed")
+    return array
 
 
 @contextmanager

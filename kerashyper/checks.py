@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Collection
+from contextlib import suppress
 from importlib import import_module
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
+
+SYSTEM = Path("/")
 
 
 def whole(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
@@ -44,12 +48,28 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
     return str(value)
 
 
+class NoRoom(ValueError):
+    """Something does not fit in memory."""
+
+
 def fits_in_memory(what: str, n_bytes: int, advice: str) -> None:
-    available = psutil.virtual_memory().total
+    available, where = min((psutil.virtual_memory().total, "machine"), (container_memory(), "container"))
     if n_bytes > available:
-        raise ValueError(
-            f"{what} needs {n_bytes / 1e9:,.1f} GB of memory, and this machine has {available / 1e9:,.1f} GB. {advice}"
+        raise NoRoom(
+            f"{what} needs {n_bytes / 1e9:,.1f} GB of memory, and this {where} has {available / 1e9:,.1f} GB. {advice}"
         )
+
+
+def container_memory() -> float:
+    """The lowest limit of this process's Linux control groups, as Docker, Kubernetes and Slurm set them."""
+    limits, groups = [math.inf], SYSTEM / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        for folder in (Path(group), *Path(group).parents):
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            with suppress(OSError, ValueError):  # Most groups have no such file, or "max" in it.
+                limits.append(int((SYSTEM / f"sys/fs/cgroup/{controllers}/{folder}" / name).read_text()))
+    return min(limits)
 
 
 def seed(random_state: Any) -> int:

@@ -21,6 +21,13 @@ def unit_vectors(rng: np.random.Generator, shape: Sequence[int]) -> np.ndarray:
     return vectors / np.sqrt(np.einsum("...i,...i->...", vectors, vectors))[..., None]
 
 
+def with_leading_one(index: Any, index_dim: int) -> np.ndarray:
+    indices = np.atleast_2d(np.asarray(index, np.float32))
+    if indices.ndim != 2 or indices.shape[1] != index_dim or not np.isfinite(indices).all():
+        raise ValueError(f"`index` must be {index_dim} finite numbers, or rows of them. Received: index={index!r}")
+    return np.insert(indices, 0, 1, axis=1)
+
+
 class IndexDistribution:
     """The distribution of (1, ξ), with ξ of dimension `dim`. With `dim=0` a network is a point estimate.
 
@@ -59,21 +66,20 @@ class IndexDistribution:
 
 
 class IndexStream:
-    """Indices for acting, drawn in blocks because single draws are slow. `n_drawn` is all of its state."""
+    """An endless list of random indices, drawn in blocks because single draws are slow."""
 
     BLOCK = 256
 
     def __init__(self, distribution: IndexDistribution, seed: int) -> None:
-        self._distribution, self._seed, self.n_drawn = distribution, seed, 0
+        self._distribution, self._seed = distribution, seed
         self._key: tuple[int, int] | None = None
 
-    def draw(self, count: int) -> np.ndarray:
+    def at(self, number: int, count: int) -> np.ndarray:
         """Return indices of shape (count, 1 + dim)."""
-        block, position = divmod(self.n_drawn, self.BLOCK)
+        block, position = divmod(number, self.BLOCK)
         if self._key != (block, count):
             rng = np.random.default_rng([self._seed, block])
             self._key, self._block = (block, count), self._distribution.sample(rng, (self.BLOCK, count))
-        self.n_drawn += 1
         return self._block[position]
 
 

@@ -79,18 +79,10 @@ class HypermodelDense(keras.layers.Layer):
 
             return draw
 
-        self.kernel = self.add_weight(
-            name="kernel",
-            shape=(features_shape[-1], columns),
-            initializer=initializer(xavier(rng)),
-            regularizer=self.kernel_regularizer,
-        )
-        self.prior_kernel = self.add_weight(
-            name="prior_kernel",
-            shape=((prior_features_shape or features_shape)[-1], columns),
-            initializer=initializer(lambda shape: unit_vectors(rng, shape)),
-            trainable=False,
-        )
+        shape, prior_shape = (features_shape[-1], columns), ((prior_features_shape or features_shape)[-1], columns)
+        draw, draw_prior = initializer(xavier(rng)), initializer(lambda shape: unit_vectors(rng, shape))
+        self.kernel = self.add_weight(shape, draw, regularizer=self.kernel_regularizer, name="kernel")
+        self.prior_kernel = self.add_weight(prior_shape, draw_prior, trainable=False, name="prior_kernel")
 
     def learnt(self, features: Tensor) -> Tensor:
         """The learnt part of the coefficients."""
@@ -134,12 +126,6 @@ class HypermodelDense(keras.layers.Layer):
         return (*features_shape[:-1], self.units)
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "units": self.units,
-            "index_dim": self.index_dim,
-            "prior_scale": self.prior_scale,
-            "posterior_scale": self.posterior_scale,
-            "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
-            "seed": self.seed,
-        }
+        plain = {name: getattr(self, name) for name in ("units", "index_dim", "prior_scale", "posterior_scale", "seed")}
+        regularizer = keras.regularizers.serialize(self.kernel_regularizer)
+        return super().get_config() | plain | {"kernel_regularizer": regularizer}

@@ -6,17 +6,18 @@ from typing import Any
 
 import gymnasium
 
-from kerashyper import baselines
-from kerashyper.agents import Agent, HyperFQI, TabularHyperFQI
-from kerashyper.agents.connection import check_same_task
-from kerashyper.agents.persistence import restore_agent
-from kerashyper.archive import FilePath, reading
-from kerashyper.bandits import BANDITS, restore_bandit
+from kerashyper import baselines, checks
+from kerashyper.agents import HyperFQI, TabularHyperFQI
+from kerashyper.archive import FilePath, Reader, reading
+from kerashyper.bandits import HyperBandit, LinearHyperBandit
+from kerashyper.envs.connection import check_same_task
 from kerashyper.envs.source import EnvSource
 from kerashyper.networks import SavedTorso
+from kerashyper.settings import from_json
 
 AGENTS = {name: getattr(baselines, name) for name in baselines.__all__}
 AGENTS |= {"HyperFQI": HyperFQI, "TabularHyperFQI": TabularHyperFQI}
+BANDITS = {"HyperBandit": HyperBandit, "LinearHyperBandit": LinearHyperBandit}
 
 
 def load(
@@ -35,32 +36,43 @@ def load(
     Raises:
         ValueError: The file is cut short, altered, of a newer format, or not an agent.
     """
+    source = None if env is None else EnvSource(env)
     with Path(path).expanduser().open("rb") as file, reading(file, str(path)) as reader:
-        manifest, env_kwargs = reader.manifest, None
-        if manifest["class"] in BANDITS:
-            return restore_bandit(reader, custom_objects, torso)
-        kind = _class_of(manifest, custom_objects or {})
-        saved_id = manifest["env"]["id"]
+        manifest, config = reader.manifest, reader.manifest["fitted"]["torso"]
+        kind, params = _class_of(manifest, custom_objects or {}), from_json(manifest["params"])
+        if config is not None:
+            params["torso"] = torso or SavedTorso(config, custom_objects)
+        elif torso is not None:
+            raise ValueError("it was saved without a torso of its own, so `torso=` cannot be used")
+        if kind in BANDITS.values():
+            return _restored(kind(**params), torso, reader)
+        saved_id, env_kwargs = manifest["env"]["id"], None
         # Any other id might be "module:Id", which imports the module.
-        restores_id = saved_id in gymnasium.registry and (env is None or env == saved_id)
-        if restores_id:
+        if restores_id := saved_id in gymnasium.registry and (env is None or env == saved_id):
             env, env_kwargs = saved_id, manifest["env"]["kwargs"] or None
-        if torso is None and manifest["fitted"]["torso"] is not None:
-            torso = SavedTorso(manifest["fitted"]["torso"], custom_objects)
-        params = manifest["params"] | ({} if torso is None else {"torso": torso})
-        agent = kind(env=env, env_kwargs=env_kwargs, **params)
-        restore_agent(agent, reader, None if env is None else EnvSource(env, env_kwargs), torso)
+            source = EnvSource(env, env_kwargs)
+        agent = _restored(kind(env=env, env_kwargs=env_kwargs, **params), torso, reader, source)
     if env is not None and not restores_id:
-        check_same_task(agent._connection.env, agent._fitted.task)
+        check_same_task(agent.state_.connection.env, agent.state_.task)
     return agent
 
 
-def _class_of(manifest: dict[str, Any], custom_objects: dict[str, Any]) -> type[Agent]:
+def _restored(estimator: Any, given_torso: Callable | None, reader: Reader, *source: EnvSource | None) -> Any:
+    try:
+        estimator.read_state(reader, *source)
+    except (ValueError, TypeError, KeyError) as error:
+        if given_torso is None or isinstance(error, checks.NoRoom):
+            raise
+        raise ValueError(f"`torso=` does not make the torso that it was saved with: {error}") from error
+    return estimator
+
+
+def _class_of(manifest: dict[str, Any], custom_objects: dict[str, Any]) -> type:
     name = manifest["class"]
     if manifest.get("own_method"):
         if name not in custom_objects:
             raise ValueError(f"it holds a {name}, which is not ours. Pass custom_objects={{{name!r}: {name}}}")
         return custom_objects[name]
-    if name not in AGENTS:
+    if name not in AGENTS | BANDITS:
         raise ValueError(f"it holds a {name}, which this release does not have")
-    return AGENTS[name]
+    return (AGENTS | BANDITS)[name]

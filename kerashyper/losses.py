@@ -17,12 +17,17 @@ def exact_loss(errors: Tensor, distribution: IndexDistribution) -> Tensor:
     `errors` is the prediction's coefficients less the target's, (μ - y, m - σz).
     """
     moment = distribution.second_moment
-    weighted = ops.matmul(errors, moment) if distribution.name == "one_hot" else errors * _row(moment.diagonal())
+    weighted = (
+        ops.matmul(errors, moment) if distribution.name == "one_hot" else ops.multiply(errors, moment.sum(axis=0))
+    )
     return ops.sum(weighted * errors, axis=-1)
 
 
-def _row(values: np.ndarray) -> Tensor:
-    return ops.convert_to_tensor(values.copy())
+def taken(outputs: Tensor, actions: Tensor) -> Tensor:
+    """The outputs of the actions taken: (batch, actions, n), (batch,) -> (batch, n)."""
+    # The gradient of a gather is a scatter, which is slower than this product.
+    chosen = ops.cast(actions[:, None] == ops.arange(outputs.shape[1], dtype="int32"), "float32")
+    return ops.sum(outputs * chosen[:, :, None], axis=1)
 
 
 def sampled_loss(errors: Tensor, indices: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ def clip_factor(squared_norm: Tensor) -> Tensor:
 
 
 def adam(
-    gradient: Tensor, first: Tensor, second: Tensor, count: Tensor, rate: float, epsilon: float = EPSILON
+    gradient: Tensor, first: Tensor, second: Tensor, count: Tensor, rate: Tensor, epsilon: float = EPSILON
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the step to subtract, and the new moments, at update number `count`."""
     first = FIRST_DECAY * first + (1 - FIRST_DECAY) * gradient
@@ -29,7 +29,7 @@ def adam(
 
 
 def row_adam(
-    gradient: Tensor, second: Tensor, elapsed: Tensor, count: Tensor, rate: float, epsilon: float = EPSILON
+    gradient: Tensor, second: Tensor, elapsed: Tensor, count: Tensor, rate: Tensor, epsilon: float = EPSILON
 ) -> tuple[Tensor, Tensor]:
     """Return the step and the new second moment for rows whose last gradient came `elapsed` updates ago.
 

@@ -1,231 +1,242 @@
-"""Transitions in NumPy."""
+"""Raw steps in NumPy, and the n-step transitions that are formed from them when sampling."""
 
-from collections import deque
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from kerashyper import checks
-from kerashyper.envs.observations import Part, n_bytes
-from kerashyper.indices import unit_vectors
+from kerashyper.archive import Arrays, Reader
+from kerashyper.backend import Tensor
+from kerashyper.envs.actions import ActionCodec
+from kerashyper.envs.observations import Encoded, ObservationCodec, Part, n_bytes
+from kerashyper.envs.source import Task
+from kerashyper.settings import Settings
 
-PERTURBATION_BLOCK = 1024
+SPARE_ROWS = 1 / 32  # For the ends of episodes, and so that a search for free rows finds many at once.
+
+
+@dataclass(slots=True)
+class Seen:
+    """An observation that has passed its checks, with the network's outputs there once it has been run."""
+
+    encoded: Encoded
+    allowed: np.ndarray | None = None
+    prior: np.ndarray | None = None
+    coefficients: np.ndarray | None = None
 
 
 class Batch(NamedTuple):
-    """Sampled transitions. `priors` are the prior's coefficients for the action taken."""
+    """Sampled transitions. The shapes are those of one transition, and M is `index_dim`."""
 
-    observations: list[Any]
-    actions: Any
-    priors: Any
-    perturbations: Any
-    returns: Any
-    discounts: Any
-    next_observations: list[Any]
-    next_priors: Any
-    next_allowed: Any
+    observations: list[Tensor]
+    actions: Tensor
+    returns: Tensor  # (1,): up to n rewards, discounted.
+    perturbations: Tensor  # (M,): z, which a step keeps for good.
+    discounts: Tensor = None  # (1,): γⁿ, or 0 if the episode ended. Without it, the target is the return alone.
+    next_observations: list[Tensor] | None = None
+    next_allowed: Tensor = None  # (actions,): 1 or 0.
+    priors: Tensor = None  # (1 + M,): the prior's coefficients for the action taken.
+    next_priors: Tensor = None  # (actions, 1 + M)
+    target_indices: Tensor = None  # (n, 1 + M), each with a leading 1.
+    loss_indices: Tensor = None  # (loss_samples, 1 + M)
 
 
-class Trail:
-    """Where an episode under way stands in the replay: its last few observations, the newest last."""
+class Layout(NamedTuple):
+    """What a replay stores. `depth` is the number of frames in a stacked observation, or 0."""
 
-    def __init__(self, n_step: int) -> None:
-        self.serials: deque[int] = deque(maxlen=n_step)
-        self.frames: list[int] = []
+    parts: list[Part]
+    n_actions: int
+    index_dim: int
+    depth: int = 0
+    with_priors: bool = False
+
+    @classmethod
+    def of(cls, task: Task, settings: Settings) -> "Layout":
+        codec = ObservationCodec(task.observation_space)
+        is_stack = task.frame_stack and len(codec.parts) == 1 and codec.parts[0].channels_first
+        shape = codec.leaves[0][1].shape
+        depth = (shape[0] if len(shape) > 2 else 1) if is_stack else 0
+        return cls(codec.parts, ActionCodec(task.action_space).n, settings.index_dim, depth, settings.cache_prior)
+
+    def bytes_a_step(self) -> int:
+        priors = 4 * self.with_priors * self.n_actions * (1 + self.index_dim)
+        row = n_bytes(self.parts) // max(self.depth, 1) + 4 * self.depth + self.n_actions + priors + 8
+        return math.ceil(row * (1 + SPARE_ROWS)) + 4 * self.index_dim + 25
 
 
 class Replay:
-    """A ring of slots. Each holds an observation, the prior's output there, and the transition out of it.
+    """The newest `capacity` steps, in a ring. Each has a serial number, counted from 1.
 
-    A transition points to the slot in which its n-step return ends, so an observation is kept once. With
-    `frame_stack`, a slot holds one frame and points to the slots of the frames before it. Every slot ever
-    written has a serial number, counted from 1; a transition is alive until the slot with the lowest serial
-    that it needs is overwritten.
+    A step points to the next step of its episode, and to the `rows` that hold its two observations, which it shares
+    with its neighbours. Of stacked frames, a row holds the newest and points to the rows of the others. A row is
+    reused once the last step that needs it has left the ring, and there are more rows if the steps share few.
     """
 
-    def __init__(
+    def __init__(self, layout: Layout, capacity: int) -> None:
+        size = capacity * layout.bytes_a_step()
+        checks.fits_in_memory(f"A replay of {capacity:,} steps", size, "Lower `buffer_size`.")
+        self.layout, self.capacity, self.n_steps, self.n_rows = layout, capacity, 0, 0
+        # The system gives memory to zeros only as they are written.
+        self.steps = {name: np.zeros(capacity, np.int32) for name in ("start", "arrival", "successor", "action")}
+        self.steps |= {"reward": np.zeros(capacity), "terminal": np.zeros(capacity, bool)}
+        self.steps["perturbation"] = np.zeros((capacity, layout.index_dim), np.float32)
+        self._part_names = [f"observation_{number}" for number in range(len(layout.parts))]
+        self._most_rows_a_step = 2 * max(layout.depth, 1)
+        self.rows = self._empty_rows(math.ceil(capacity * (1 + SPARE_ROWS)) + 2 * self._most_rows_a_step)
+        self._free: list[int] = []
+
+    def __len__(self) -> int:
+        return min(self.n_steps, self.capacity)
+
+    def _empty_rows(self, count: int) -> Arrays:
+        parts, n_actions, index_dim, depth, with_priors = self.layout
+        shapes = [(part.shape[0] // depth, *part.shape[1:]) if depth else part.shape for part in parts]
+        named = zip(self._part_names, shapes, parts, strict=True)
+        rows = {name: np.zeros((count, *shape), part.dtype) for name, shape, part in named}
+        rows |= {"frames": np.zeros((count, depth), np.int32), "allowed": np.zeros((count, n_actions), bool)}
+        rows["needed_by"] = np.zeros(count, np.int64)  # The serial of the newest step that needs the row.
+        return rows | ({"prior": np.zeros((count, n_actions, 1 + index_dim), np.float32)} if with_priors else {})
+
+    def add(
         self,
-        parts: list[Part],
-        n_actions: int,
-        index_dim: int,
-        capacity: int,
-        n_step: int,
-        gamma: float,
-        frame_stack: bool,
-        rng: np.random.Generator,
-    ) -> None:
-        self.capacity, self.n_step, self.gamma, self._rng = capacity, n_step, gamma, rng
-        self.depth = stack_depth(parts, frame_stack)
-        self.n_slots = self.n_transitions = 0
-
-        def column(*shape: int, dtype: str = "float32") -> np.ndarray:
-            # The system gives memory to zeros only as they are written.
-            return np.zeros((capacity, *shape), dtype)
-
-        self.observations = [column(*part.shape[bool(self.depth) :], dtype=part.dtype) for part in parts]
-        self.frames = column(self.depth, dtype="int32")
-        self.priors = column(n_actions, 1 + index_dim)
-        self.allowed = column(n_actions, dtype="bool")
-        self.actions = column(dtype="int32")
-        self.perturbations = column(index_dim)
-        self.returns = column()
-        self.discounts = column()
-        self.next_slots = column(dtype="int32")
-        self.oldest_serials = column(dtype="int64")  # 0 where no transition leaves the slot.
-
-    def begin(self, observation: list[np.ndarray], prior: Any, allowed: np.ndarray | None) -> Trail:
-        """Store an episode's first observation."""
-        trail = Trail(self.n_step)
-        trail.serials.append(self._store(trail, observation, prior, allowed))
-        return trail
-
-    def extend(
-        self,
-        trail: Trail,
+        start: Seen,
         action: int,
         reward: float,
-        terminal: bool,
-        observation: list[np.ndarray] | None = None,
-        prior: Any = 0.0,
-        allowed: np.ndarray | None = None,
-    ) -> None:
-        """Store a step, and lengthen the returns of the steps before it.
+        perturbation: np.ndarray,
+        arrival: Seen | None = None,
+        terminal: bool = True,
+        previous: int = 0,
+    ) -> int:
+        """Store a step, and return its serial. `previous` is the serial of the step that arrived at `start`.
 
-        No return passes a `terminal` step. It needs no observation, unless the trail goes on (a lost life).
+        No return passes a `terminal` step. It needs no `arrival`, unless the episode goes on after a lost life.
         """
-        serials = trail.serials
-        slot = self._slot(serials[-1])
-        if serials[-1] > self.n_slots - self.capacity:
-            self.actions[slot], self.returns[slot] = action, 0.0
-            self.oldest_serials[slot] = trail.frames[0] if self.depth else serials[-1]
-        arrival = serials[-1] if observation is None else self._store(trail, observation, prior, allowed)
-        weight = 1.0
-        for serial in reversed(serials):
-            if serial <= self.n_slots - self.capacity:
-                break
-            slot = self._slot(serial)
-            self.returns[slot] += weight * reward
-            weight *= self.gamma
-            self.discounts[slot] = 0.0 if terminal else weight
-            self.next_slots[slot] = self._slot(arrival)
-        if terminal:
-            serials.clear()
-        serials.append(arrival)
-        self.n_transitions += 1
-
-    def sample(self, shape: tuple[int, ...], recency: float = 1.0) -> Batch:
-        """Draw transitions with replacement. Each array's shape begins with `shape`.
-
-        A share p^(1 / recency) of the draws comes from the newest share p of the replay, so 1 is uniform. The
-        chance depends on age alone and never on the outcome, so noisy rewards are not biased.
-        """
-        return self.gather(self._draw_slots(int(np.prod(shape)), recency).reshape(shape))
-
-    def gather(self, slots: np.ndarray) -> Batch:
-        actions, next_slots = self.actions.take(slots), self.next_slots.take(slots)
-        n_actions, width = self.priors.shape[1:]
-        return Batch(
-            self.observations_at(slots),
-            actions,
-            self.priors.reshape(-1, width).take(slots * n_actions + actions, axis=0),
-            self.perturbations.take(slots, axis=0),
-            self.returns.take(slots),
-            self.discounts.take(slots),
-            self.observations_at(next_slots),
-            self.priors.take(next_slots, axis=0),
-            self.allowed.take(next_slots, axis=0),
-        )
-
-    def observations_at(self, slots: np.ndarray) -> list[np.ndarray]:
-        rows = self.frames.take(slots, axis=0) if self.depth else slots
-        return [column.take(rows, axis=0) for column in self.observations]
-
-    def live_slots(self) -> np.ndarray:
-        return np.flatnonzero(self.oldest_serials[: self.n_filled] > max(self.n_slots - self.capacity, 0))
-
-    @property
-    def slots_a_lane(self) -> int:
-        """The room that each env needs for its newest transition to be whole."""
-        return self.n_step + 2 * self.depth + 1
-
-    @property
-    def n_filled(self) -> int:
-        return min(self.n_slots, self.capacity)
-
-    def fill_priors(self, prior_of: Callable[[list[np.ndarray]], np.ndarray], chunk: int) -> None:
-        for start in range(0, self.n_filled, chunk):
-            slots = np.arange(start, min(start + chunk, self.n_filled))
-            self.priors[slots] = prior_of(self.observations_at(slots))
-
-    def columns(self) -> dict[str, np.ndarray]:
-        """Views of all that has been written, to save or to load into."""
-        names = "frames priors allowed actions returns discounts next_slots oldest_serials".split()  # noqa: SIM905
-        columns = {name: getattr(self, name) for name in names}
-        columns |= {f"observations_{number}": column for number, column in enumerate(self.observations)}
-        drawn = -(-self.n_filled // PERTURBATION_BLOCK) * PERTURBATION_BLOCK
-        views = {name: column[: self.n_filled] for name, column in columns.items()}
-        return views | {"perturbations": self.perturbations[:drawn]}
-
-    def _draw_slots(self, count: int, recency: float) -> np.ndarray:
-        if recency == 1:
-            slots = self._rng.integers(self.n_filled, size=count + count // 4)
+        self._make_room()
+        steps, serial, slot = self.steps, self.n_steps + 1, self.n_steps % self.capacity
+        if previous > max(serial - self.capacity, 0):
+            before = (previous - 1) % self.capacity
+            row = steps["arrival"][before]
+            if not steps["terminal"][before]:
+                steps["successor"][before] = slot
         else:
-            ages = (self.n_filled * self._rng.random(count + count // 4) ** recency).astype(np.int64)
-            slots = self._slot(self.n_slots - ages)
-        slots = slots[self.oldest_serials.take(slots) > max(self.n_slots - self.capacity, 0)][:count]
-        if len(slots) == count:
-            return slots
-        if len(slots) > 0:
-            return np.concatenate([slots, self._draw_slots(count - len(slots), recency)])
-        return self._rng.choice(self.live_slots(), count)
-
-    def _slot(self, serial: Any) -> Any:
-        return (serial - 1) % self.capacity
-
-    def _claim(self, observation: list[np.ndarray]) -> int:
-        slot = self.n_slots % self.capacity
-        if self.n_slots < self.capacity and slot % PERTURBATION_BLOCK == 0:
-            # A slot keeps its perturbation for good: it is independent of all that the ring ever holds at once.
-            block = self.perturbations[slot : slot + PERTURBATION_BLOCK]
-            block[:] = unit_vectors(self._rng, block.shape)
-        self.n_slots += 1
-        self.oldest_serials[slot] = 0
-        for column, part in zip(self.observations, observation, strict=True):
-            column[slot] = part
-        return self.n_slots
-
-    def _store(self, trail: Trail, observation: list[np.ndarray], prior: Any, allowed: np.ndarray | None) -> int:
-        serial = self._store_frames(trail, observation[0]) if self.depth else self._claim(observation)
-        slot = self._slot(serial)
-        self.priors[slot] = prior
-        self.allowed[slot] = True if allowed is None else allowed
+            row = self._store(start)
+        end = row if arrival is None else self._store(arrival, row)
+        needed_by = self.rows["needed_by"]
+        if self.layout.depth:
+            needed_by[self.rows["frames"][row]] = needed_by[self.rows["frames"][end]] = serial
+        needed_by[row] = needed_by[end] = self.n_steps = serial
+        # The last step so far is its own successor.
+        for column, value in zip(steps.values(), (row, end, slot, action, reward, terminal, perturbation), strict=True):
+            column[slot] = value
         return serial
 
-    def _store_frames(self, trail: Trail, stack: np.ndarray) -> int:
-        known = trail.frames[1:]
+    def _make_room(self) -> None:
+        count = len(self.rows["needed_by"])
+        if len(self._free) + count - self.n_rows >= self._most_rows_a_step:
+            return
+        is_stale = self.rows["needed_by"][: self.n_rows] <= self.n_steps - self.capacity
+        self._free = np.flatnonzero(is_stale)[::-1].tolist()
+        if len(self._free) < count // 64 + self._most_rows_a_step:
+            self._grow(count + count // 4 + self._most_rows_a_step)
+
+    def _grow(self, count: int) -> None:
+        size = (count + self.n_rows) * sum(column[:1].nbytes for column in self.rows.values())
+        checks.fits_in_memory("A replay of steps that share so few observations", size, "Lower `buffer_size`.")
+        rows = self._empty_rows(count)
+        for name, column in rows.items():
+            column[: self.n_rows] = self.rows[name][: self.n_rows]
+        self.rows = rows
+
+    def _claim(self, encoded: Encoded) -> int:
+        row = self._free.pop() if self._free else self.n_rows
+        self.n_rows = max(self.n_rows, row + 1)
+        for name, part in zip(self._part_names, encoded, strict=True):
+            self.rows[name][row] = part
+        return row
+
+    def _store(self, seen: Seen, before: int | None = None) -> int:
+        row = self._store_frames(seen.encoded[0], before) if self.layout.depth else self._claim(seen.encoded)
+        self.rows["allowed"][row] = True if seen.allowed is None else seen.allowed
+        if self.layout.with_priors and seen.prior is not None:
+            self.rows["prior"][row] = seen.prior
+        return row
+
+    def _store_frames(self, observation: np.ndarray, before: int | None) -> int:
+        pictures = self.rows[self._part_names[0]]
+        stack = observation.reshape(self.layout.depth, *pictures.shape[1:])
+        frames = [] if before is None else self.rows["frames"][before, 1:].tolist()
         # Sharing is checked, not assumed, so that any padding and any wrapper above the stack are safe.
-        if known and np.array_equal(self.observations[0][[self._slot(serial) for serial in known]], stack[:-1]):
-            frames = [*known, self._claim([stack[-1]])]
-        else:
-            frames = [self._claim([stack[0]])]
-            for position in range(1, self.depth):
-                repeats = np.array_equal(stack[position], stack[position - 1])
-                frames.append(frames[-1] if repeats else self._claim([stack[position]]))
-        trail.frames = frames
-        self.frames[self._slot(frames[-1])] = [self._slot(serial) for serial in frames]
+        if not np.array_equal(pictures[frames], stack[:-1]):
+            frames = []
+        is_new = not frames
+        for position in range(len(frames), len(stack)):
+            repeats = is_new and position > 0 and np.array_equal(stack[position], stack[position - 1])
+            frames.append(frames[-1] if repeats else self._claim([stack[position]]))
+        self.rows["frames"][frames[-1]] = frames
         return frames[-1]
 
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], recency: float = 1.0) -> np.ndarray:
+        """Draw slots with replacement. A share p^(1 / recency) of them comes from the newest share p of the steps.
 
-def stack_depth(parts: list[Part], frame_stack: bool) -> int:
-    """How many frames an observation shares with its neighbours, or 0."""
-    return parts[0].shape[0] if frame_stack and len(parts) == 1 and parts[0].channels_first else 0
+        The chance depends on age alone and never on the outcome, so noisy rewards are not biased.
+        """
+        shares = rng.random(shape)
+        ages = (len(self) * (shares if recency == 1 else shares**recency)).astype(np.int64)
+        return (self.n_steps - 1 - ages) % self.capacity
 
+    def oldest_first(self) -> np.ndarray:
+        return np.arange(self.n_steps - len(self), self.n_steps) % self.capacity
 
-def slot_bytes(parts: list[Part], n_actions: int, index_dim: int, frame_stack: bool) -> int:
-    depth = stack_depth(parts, frame_stack)
-    return n_bytes(parts) // max(depth, 1) + 4 * depth + n_actions * (4 * index_dim + 5) + 4 * index_dim + 24
+    def steps_at(self, slots: np.ndarray) -> Batch:
+        """Single steps, with nothing of what follows them. Each array's shape begins with that of `slots`."""
+        names = "start", "action", "reward", "perturbation"
+        starts, actions, rewards, perturbations = (self.steps[name].take(slots, 0) for name in names)
+        return Batch(self.observations_at(starts), actions, rewards[..., None], perturbations)
 
+    def transitions_at(self, slots: np.ndarray, n_step: int, gamma: float) -> Batch:
+        """Those steps with the next `n_step` - 1 of each, or as many as there are."""
+        steps, batch = self.steps, self.steps_at(slots)
+        last, returns, discounts = slots, batch.returns[..., 0], np.full(slots.shape, gamma)
+        for _ in range(n_step - 1):
+            following = steps["successor"].take(last)
+            goes_on, last = following != last, following
+            returns += goes_on * discounts * steps["reward"].take(last)
+            discounts[goes_on] *= gamma
+        arrivals = steps["arrival"].take(last)
+        batch = batch._replace(
+            discounts=(discounts * ~steps["terminal"].take(last)).astype(np.float32)[..., None],
+            next_observations=self.observations_at(arrivals),
+            next_allowed=self.rows["allowed"].take(arrivals, 0).astype(np.float32),
+        )
+        if (priors := self.rows.get("prior")) is None:
+            return batch
+        pairs = steps["start"].take(slots).astype(np.int64) * priors.shape[1] + batch.actions
+        taken = priors.reshape(-1, priors.shape[2]).take(pairs, 0)
+        return batch._replace(priors=taken, next_priors=priors.take(arrivals, 0))
 
-def check_replay_fits(capacity: int, bytes_a_slot: int) -> None:
-    checks.fits_in_memory(f"A replay of {capacity:,} steps", capacity * bytes_a_slot, "Lower `buffer_size`.")
+    def observations_at(self, rows: np.ndarray) -> Encoded:
+        if self.layout.depth:
+            stacks = self.rows[self._part_names[0]].take(self.rows["frames"].take(rows, 0), 0)
+            return [stacks.reshape(*rows.shape, *self.layout.parts[0].shape)]
+        return [self.rows[name].take(rows, 0) for name in self._part_names]
+
+    def observed_rows(self) -> np.ndarray:
+        return np.union1d(self.steps["start"][: len(self)], self.steps["arrival"][: len(self)])
+
+    def sizes(self) -> dict[str, int]:
+        room = len(self.rows["needed_by"])
+        return {"steps": self.n_steps, "rows": self.n_rows, "free": len(self._free), "room": room}
+
+    def arrays(self) -> Arrays:
+        """Views of all that has been written."""
+        steps = {f"steps/{name}": column[: len(self)] for name, column in self.steps.items()}
+        rows = {f"rows/{name}": column[: self.n_rows] for name, column in self.rows.items()}
+        return steps | rows | {"free": np.array(self._free, np.int32)}
+
+    def restore(self, sizes: dict[str, int], reader: Reader) -> None:
+        if sizes["room"] != len(self.rows["needed_by"]):
+            self._grow(sizes["room"])
+        self.n_steps, self.n_rows, self._free = sizes["steps"], sizes["rows"], [0] * min(sizes["free"], sizes["room"])
+        self._free = reader.read_into("replay", self.arrays())["free"].tolist()

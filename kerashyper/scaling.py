@@ -4,19 +4,38 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from keras import ops
+
+from kerashyper.backend import Tensor
+from kerashyper.networks.symbolic import is_symbolic
+
+
+def scaled(observations: list[Tensor], scales: dict[str, Tensor]) -> list[Tensor]:
+    """A batch of observations as the network takes them, by the arrays of an `ObservationScaler` if there is one."""
+    if not observations or "scaler/centre" not in scales:
+        return observations
+    x = ops.multiply(ops.subtract(observations[-1], scales["scaler/centre"]), scales["scaler/factor"])
+    if not is_symbolic(x):
+        return [*observations[:-1], 2 * ops.arcsinh(x)]
+    # Not every ONNX converter has arcsinh. The limit keeps the square finite.
+    size = ops.minimum(ops.abs(x), 1e18)
+    return [*observations[:-1], 2 * ops.sign(x) * ops.log(size + ops.sqrt(size * size + 1))]
 
 
 class ObservationScaler:
-    """Centres and scales each feature of a vector, once and for good.
+    """Finds a centre and a scale for each feature of a vector, once and for good.
 
-    The replay caches the prior's outputs, so the prior's input must never change. The scale is therefore
-    measured during the warm-up and then frozen, and later outliers are squashed instead of tracked.
+    The prior must stay the same function of an observation. The scale is therefore measured during the warm-up
+    and then frozen, and later outliers are squashed instead of tracked.
     """
 
     def __init__(self, width: int) -> None:
         self.centre = np.zeros(width, np.float32)
         self.factor = np.full(width, 0.5, np.float32)  # 0 for a feature that has not varied yet.
         self._all_varied = False
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"scaler/centre": self.centre.copy(), "scaler/factor": self.factor.copy()}
 
     def calibrate(self, vectors: np.ndarray) -> None:
         # The median and the widest deviation leave one-hot features at 0 and 1, however rare they are.
@@ -25,20 +44,17 @@ class ObservationScaler:
         self._all_varied = False
         self._measure(np.abs(vectors - self.centre).max(axis=0))
 
-    def watch(self, vector: np.ndarray) -> None:
-        """Give a feature its scale when it first varies. Until then it was 0, so nothing stored changes."""
-        if not self._all_varied:
-            self._measure(np.abs(vector - self.centre))
+    def watch(self, vector: np.ndarray) -> bool:
+        """Give a feature its scale when it first varies, and say so. Until then it was 0, so no prior changes."""
+        return not self._all_varied and self._measure(np.abs(vector - self.centre))
 
-    def _measure(self, deviation: np.ndarray) -> None:
+    def _measure(self, deviation: np.ndarray) -> bool:
         unknown = self.factor == 0
         # Rounding noise on a constant is no variation.
         varied = unknown & (deviation > 1e-6 * np.abs(self.centre) + 1e-20)
         self.factor[varied] = 0.5 / deviation[varied]
         self._all_varied = not unknown.any()
-
-    def __call__(self, vectors: np.ndarray) -> np.ndarray:
-        return 2 * np.arcsinh((vectors - self.centre) * self.factor)
+        return bool(varied.any())
 
 
 @dataclass
@@ -48,8 +64,12 @@ class RewardScale:
     The unit is the largest reward seen, where that shows what the task is about: when every step pays or
     costs, or when the largest reward is a prize at an episode's end. Otherwise small rewards may be tolls or
     decoys on the way to a prize not yet seen, and the unit is at least 1.
+
+    Once the unit rests on rewards that were seen, one larger reward does not move it: it takes two.
     """
 
+    unit: float = 1.0  # That of the network's values.
+    next_unit: float = 1.0  # What `settle` will make it.
     largest_on_the_way: float = 0.0
     largest_at_the_end: float = 0.0
     prize: float = 0.0
@@ -57,6 +77,7 @@ class RewardScale:
     has_free_steps: bool = False
 
     def watch(self, reward: float, terminal: bool) -> None:
+        largest = max(self.largest_on_the_way, self.largest_at_the_end)
         if terminal:
             self.largest_at_the_end = max(self.largest_at_the_end, abs(reward))
             self.prize = max(self.prize, reward)
@@ -65,11 +86,20 @@ class RewardScale:
         else:
             self.gain_on_the_way = max(self.gain_on_the_way, reward)
             self.largest_on_the_way = max(self.largest_on_the_way, abs(reward))
+        if largest < self.next_unit / 10 or (self._expects_more and self.next_unit < 1):
+            # The unit was a guess, and the values are mostly the prior's, which should follow it.
+            self.follow_largest()
+        else:
+            self.next_unit = max(self.next_unit, min(largest, abs(reward)))
 
-    @property
-    def unit(self) -> float:
+    def follow_largest(self) -> None:
         largest = max(self.largest_on_the_way, self.largest_at_the_end)
-        return max(largest, 1.0) if self._expects_more else largest or 1.0
+        self.unit = self.next_unit = max(largest, 1.0) if self._expects_more else largest or 1.0
+
+    def settle(self) -> float:
+        """Take up the next unit. Return what to multiply the network's values by, so that they mean the same in it."""
+        factor, self.unit = self.unit / self.next_unit, self.next_unit
+        return factor
 
     @property
     def _expects_more(self) -> bool:

@@ -1,22 +1,32 @@
-"""The presets, and the checks on each setting. `agents.HyperFQI` documents what the settings mean."""
+"""The presets, and the checks on each setting. docs/settings.md says what the settings mean."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from kerashyper import checks
 from kerashyper.envs.observations import Part
 from kerashyper.indices import INDEX_NAMES
+from kerashyper.schedules import Schedule, value_at
 
 PRESETS = ("auto", "explore", "paper")
 NATURE_MIN_SIDE = 36  # The smallest picture that the three Nature convolutions accept.
 DEFAULT_REPLAY_BYTES = 3.9e9
+SCHEDULED = ("gamma", "n_step", "learning_rate")  # These never enter the compiled step as constants.
 
 
 def _setting(default: Any, check: Callable, fixed: bool = False, **limits: Any) -> Any:
     """`fixed` settings shape the network or what the replay stores, so they cannot change during a run."""
     return field(default=default, metadata={"check": partial(check, **limits), "fixed": fixed})
+
+
+def _checked(name: str, value: object, check: Callable) -> object:
+    if name in SCHEDULED and isinstance(value, Schedule):
+        return Schedule(check(name, value.start), check(name, value.end), value.steps)
+    return check(name, value)
 
 
 def _auto_or_positive(name: str, value: Any) -> str | float:
@@ -43,8 +53,8 @@ class Settings:
     weight_penalty: float = _setting(0.0, checks.number)
     epsilon: float = _setting(0.0, checks.number, high=1)
     epsilon_steps: int = _setting(0, checks.whole, low=0)
-    gamma: float = _setting(0.99, checks.number, fixed=True, high=1)
-    n_step: int = _setting(1, checks.whole, fixed=True, high=1000)
+    gamma: float = _setting(0.99, checks.number, high=1)
+    n_step: int = _setting(1, checks.whole, high=1000)
     double_q: bool = _setting(True, checks.flag)
     learning_rate: float = _setting(1e-3, checks.positive)
     table_boost: float = _setting(1.0, checks.positive)
@@ -67,15 +77,18 @@ class Settings:
     clip_rewards: bool = _setting(False, checks.flag, fixed=True)
     life_loss_is_terminal: bool = _setting(False, checks.flag, fixed=True)
     mixed_precision: bool = _setting(False, checks.flag, fixed=True)
+    cache_prior: bool = _setting(True, checks.flag, fixed=True)
 
     def override(self, chosen: dict[str, Any]) -> "Settings":
         """Apply, and check, the values of `chosen` that are settings and are not None."""
-        checked = {
-            spec.name: spec.metadata["check"](spec.name, chosen[spec.name])
-            for spec in fields(self)
-            if chosen.get(spec.name) is not None
-        }
+        given = (spec for spec in fields(self) if chosen.get(spec.name) is not None)
+        checked: dict = {spec.name: _checked(spec.name, chosen[spec.name], spec.metadata["check"]) for spec in given}
         return replace(self, **checked)
+
+    def at(self, step: int) -> "Settings":
+        """With a number in place of each schedule."""
+        gamma, n_step, learning_rate = (value_at(getattr(self, name), step) for name in SCHEDULED)
+        return replace(self, gamma=gamma, n_step=round(n_step), learning_rate=learning_rate)
 
     def for_baseline(self) -> "Settings":
         """Less what is particular to HyperFQI, which leaves one index an episode, a prior of size 1, uniform replay."""
@@ -88,6 +101,50 @@ class Settings:
 
 
 FIXED_SETTINGS = tuple(spec.name for spec in fields(Settings) if spec.metadata["fixed"])
+
+
+@dataclass(init=False)
+class Preset:
+    """A named preset with some settings changed, for `preset=`. It reaches those that are not arguments too.
+
+    ```python
+    HyperFQI("CartPole-v1", preset=Preset("auto", cache_prior=False))
+    ```
+    """
+
+    name: str
+    changes: dict[str, Any]
+
+    def __init__(self, name: str = "auto", **changes: Any) -> None:
+        for setting in changes:
+            checks.choice("setting", setting, [spec.name for spec in fields(Settings)])
+        checked = Settings().override(changes)
+        self.name = checks.choice("preset", name, PRESETS)
+        self.changes = {setting: getattr(checked, setting) for setting, value in changes.items() if value is not None}
+
+
+def to_json(values: dict[str, Any]) -> dict[str, Any]:
+    def plain(value: object) -> object:
+        if isinstance(value, Preset):
+            return {"kerashyper.Preset": {"name": value.name, **to_json(value.changes)}}
+        if isinstance(value, Schedule):
+            return {"kerashyper.Schedule": asdict(value)}
+        return value.item() if isinstance(value, np.generic) else value
+
+    return {name: plain(value) for name, value in values.items()}
+
+
+def from_json(values: dict[str, Any]) -> dict[str, Any]:
+    def revived(value: object) -> object:
+        match value:
+            case {"kerashyper.Preset": arguments}:
+                return Preset(**from_json(arguments))
+            case {"kerashyper.Schedule": arguments}:
+                return Schedule(**arguments)
+        return value
+
+    return {name: revived(value) for name, value in values.items()}
+
 
 _PAPER = Settings()
 _PAPER_PIXELS = replace(
@@ -147,7 +204,9 @@ def has_large_image(parts: list[Part]) -> bool:
     return any(part.kind == "image" and min(part.image_shape[:2]) >= NATURE_MIN_SIDE for part in parts)
 
 
-def preset_settings(preset: str, parts: list[Part], is_atari: bool) -> Settings:
+def preset_settings(preset: str | Preset, parts: list[Part], is_atari: bool) -> Settings:
+    if isinstance(preset, Preset):
+        return preset_settings(preset.name, parts, is_atari).override(preset.changes)
     checks.choice("preset", preset, PRESETS)
     if preset == "paper":
         settings = _PAPER_PIXELS if has_large_image(parts) else _PAPER

@@ -23,10 +23,10 @@ from kerashyper import HyperFQI
 from kerashyper.agents import Agent, NeuralAgent
 from kerashyper.baselines import DoubleDQN
 from kerashyper.experiments import Problem, Protocol, read_trials
-from recipes import atari_published as published
-from recipes import atari_report, atari_video
-from recipes.common import run_name
-from recipes.sweeps import make_sweep_parser, run_sweep, with_settings
+from recipes.helpers import atari_published as published
+from recipes.helpers import atari_report, atari_video
+from recipes.helpers.common import run_name
+from recipes.helpers.sweeps import make_sweep_parser, run_sweep, with_settings
 
 AGENTS: dict[str, Agent] = {
     "HyperFQI": HyperFQI(),
@@ -37,7 +37,7 @@ AGENTS: dict[str, Agent] = {
 }
 GAME_SETS = {"paper": list(published.SCORES), "hard": published.HARD_EXPLORATION, "all": published.RANDOM_AND_HUMAN}
 STICKY = {"paper": 0.0, "modern": 0.25}
-BYTES_A_STEP = 7500  # One frame, the prior's output and the transition.
+BYTES_A_STEP = 7700  # One frame, the prior's output and the transition.
 STEPS_A_GAME = 1500  # A guess: it runs from 100 to 27,000 with the game and the skill.
 
 

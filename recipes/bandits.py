@@ -25,9 +25,9 @@ from sklearn import datasets
 
 from kerashyper import HyperBandit, LinearHyperBandit
 from kerashyper.spreadsheets import write_table
-from recipes import bandit_peers as peers
-from recipes import tables
-from recipes.bandit_reports import at_least, make_parser, track
+from recipes.helpers import bandit_peers as peers
+from recipes.helpers import tables
+from recipes.helpers.bandit_reports import at_least, make_parser, track
 
 POLICIES: dict[str, Callable] = {
     "HyperBandit": lambda arms, width, seed: HyperBandit(arms, random_state=seed),

@@ -15,7 +15,7 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import TransformObservation, TransformReward
 
-from recipes.common import AGENTS, Run, import_sb3, make_parser, write_csv
+from recipes.helpers.common import AGENTS, Run, import_sb3, make_parser, write_csv
 
 EPISODES, EVALUATION_SEED = 20, 10_000
 SB3 = "SB3-DQN"

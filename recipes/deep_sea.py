@@ -18,7 +18,7 @@ from kerashyper.agents import Agent
 from kerashyper.baselines import DoubleDQN
 from kerashyper.callbacks import Callback, Episode
 from kerashyper.envs import DeepSea
-from recipes.common import AGENTS, Run, make_parser, write_csv
+from recipes.helpers.common import AGENTS, Run, make_parser, write_csv
 
 BEST_RETURN, CHECK_EVERY = 0.99 - 1e-6, 10
 

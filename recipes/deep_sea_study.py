@@ -28,7 +28,7 @@ from kerashyper.callbacks import Callback, Episode
 from kerashyper.experiments import Problem, Protocol
 from kerashyper.spreadsheets import write_table
 from recipes.deep_sea import CHECK_EVERY, StopWhenSolved
-from recipes.sweeps import make_sweep_parser, run_sweep, with_settings
+from recipes.helpers.sweeps import make_sweep_parser, run_sweep, with_settings
 
 CHECKS_IN_A_ROW = 10
 # Without sparse updates, Adam over every row of the table would take most of the time at size 100.

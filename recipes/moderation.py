@@ -18,9 +18,9 @@ from matplotlib.figure import Figure
 
 from kerashyper.spreadsheets import write_table
 from kerashyper.text import GPT2, CachedEncoder
-from recipes import tables
-from recipes.bandit_reports import at_least, make_parser, track
-from recipes.moderation_policies import (
+from recipes.helpers import tables
+from recipes.helpers.bandit_reports import at_least, make_parser, track
+from recipes.helpers.moderation_policies import (
     BLOCKED,
     HARMFUL,
     HARMLESS,

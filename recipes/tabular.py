@@ -20,7 +20,7 @@ from kerashyper.agents import Agent
 from kerashyper.baselines import PSRL, RLSVI
 from kerashyper.callbacks import Callback, Episode
 from kerashyper.experiments import Problem, Protocol
-from recipes.sweeps import make_sweep_parser, run_sweep, with_settings
+from recipes.helpers.sweeps import make_sweep_parser, run_sweep, with_settings
 
 HORIZON, N_POINTS = 10, 20
 

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from kerashyper import HyperFQI
 from kerashyper.agents import NeuralAgent
+from kerashyper.archive import flatten
 
 QUICK = {"learning_starts": 32, "batch_size": 8, "updates_per_call": 2, "random_state": 0}
 SEA = "kerashyper/DeepSea-v0"
@@ -32,7 +33,7 @@ def collector(env=None, steps=64, kind=HyperFQI, **settings):
 
 
 def everything(agent):
-    return agent._state.arrays(with_replay=True)
+    return flatten(agent.state_.arrays(with_replay=True))
 
 
 def assert_same_state(first, second):
@@ -43,8 +44,10 @@ def assert_same_state(first, second):
 
 
 def stored(agent):
-    replay = agent._state.replay
-    return replay.gather(replay.live_slots())
+    """Every transition, oldest first, with returns and discounts as flat arrays."""
+    replay, settings = agent.state_.replay, agent.state_.settings.at(agent.n_steps_)
+    batch = replay.transitions_at(replay.oldest_first(), settings.n_step, settings.gamma)
+    return batch._replace(returns=batch.returns[:, 0], discounts=batch.discounts[:, 0])
 
 
 def run_python(code, *args, **environment):

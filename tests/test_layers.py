@@ -22,7 +22,7 @@ def test_output_by_hand():
 def test_no_gradient_reaches_the_prior_features_which_may_have_their_own_width():
     layer, x, frozen = HypermodelDense(2, seed=0), ops.ones((1, 3)), ops.ones((1, 5))
     layer(x, prior_features=frozen)
-    _, gradients = backend.value_and_grad(lambda t: ops.sum(layer(t[0], prior_features=t[1])), [x, frozen])
+    *_, gradients = backend.value_and_grad(lambda t: (ops.sum(layer(t[0], prior_features=t[1])), []), [x, frozen])
     assert numpy(gradients[0]).all()
     assert not numpy(gradients[1]).any()
 

@@ -4,43 +4,59 @@ from gymnasium import spaces
 from keras import ops
 
 from kerashyper import HyperFQI, optimizers
+from kerashyper.learner import Scalars, Update
 from kerashyper.networks.convolution import convolve_batch_last
 from kerashyper.replay import Batch
+from kerashyper.settings import Settings
 
 pytestmark = pytest.mark.every_backend
 numpy, tensor = ops.convert_to_numpy, ops.convert_to_tensor
 
 
 def one_transition(**settings):
-    """A learner, and one transition whose every number is known."""
-    agent = HyperFQI(preset="paper", index_dim=2, random_state=0, learning_rate=0.01, **settings)
-    learner = agent.setup(spaces.Box(-1, 1, (2,)), spaces.Discrete(2))._state.learner
+    """A learner, and one transition whose every number is known. Its reward is 2."""
+    agent = HyperFQI(preset="paper", index_dim=2, random_state=0, **settings)
+    learner = agent.setup(spaces.Box(-1, 1, (2,)), spaces.Discrete(2)).state_.learner
     here, there = np.array([[[1, 2]], [[-1, 0.5]]], np.float32)
-    priors = learner.forward([here], learner.target)[1], learner.forward([there], learner.target)[1]
-    ones = np.ones((1, 1), np.float32)
+    ones = np.ones((1, 1, 1), np.float32)
     batch = Batch(
-        [here[None]], np.ones((1, 1), np.int32), priors[0][None, :, 1], np.float32([[[0.6, 0.8]]]), 6 * ones,
-        0.5 * ones, [there[None]], priors[1][None], np.ones((1, 1, 2), bool),
+        [here[None]], np.ones((1, 1), np.int32), 2 * ones, np.float32([[[0.6, 0.8]]]), 0.5 * ones, [there[None]],
+        ones.repeat(2, 2), target_indices=np.float32([[[[1, 0, -1]]]]),
     )  # fmt: skip
     return learner, here, there, batch
 
 
 @pytest.mark.parametrize(("double_q", "ceiling"), [(False, np.inf), (True, np.inf), (False, -50.0)])
 def test_loss_of_each_update_by_hand_as_the_target_lags_and_is_synchronized(double_q, ceiling):
-    learner, here, there, batch = one_transition(noise_scale=2.0, target_period=2, double_q=double_q)
+    learner, here, there, batch = one_transition(target_period=2, double_q=double_q)
     index, running = np.float32([1, 0, -1]), 0.0
-    frozen = learner.forward([there], learner.state.weights)[0, 0] @ index
+    frozen = learner.forward("greedy", [there])[0] @ index
     for update in range(3):
-        online = learner.forward([there], learner.state.weights)[0, 0] @ index
+        online = learner.forward("greedy", [there])[0] @ index
         if update == 2:
             assert abs(online.max() - frozen.max()) > 0.01
             frozen = online
-        y = 6 / 3 + 0.5 * min(frozen[online.argmax()] if double_q else frozen.max(), ceiling)
-        mean, *spread = learner.forward([here], learner.state.weights)[0, 0, 1]
+        y = 2 + 0.5 * min(frozen[online.argmax()] if double_q else frozen.max(), ceiling)
+        mean, *spread = learner.forward("greedy", [here])[0, 1]
         expected = (mean - y) ** 2 + ((spread[0] - 1.2) ** 2 + (spread[1] - 1.6) ** 2) / 2
-        learner.update(batch, index.reshape(1, 1, 1, 3), np.zeros((1, 1, 0, 3), np.float32), 3.0, ceiling)
+        learner.learn(batch, Scalars(0.01, 2.0, ceiling), None)
         running = 0.99 * running + 0.01 * expected
-        assert float(numpy(learner.state.loss)) == pytest.approx(running, rel=1e-4)
+        assert float(numpy(learner.state.figures["loss"])) == pytest.approx(running, rel=1e-4)
+        assert learner.figure("error") == pytest.approx(mean - y, rel=1e-4)
+
+
+def test_objective_by_hand():
+    update = Update(None, Settings(index_dim=1, index="gaussian"))
+    learnt, target, next_priors = map(tensor, np.float32([[[[9, 9], [1, 2]]], [[[1, 1], [2, 0]]], [[[0, 1], [0, 0]]]]))
+    own = {"returns": [[3]], "perturbations": [[-1]], "discounts": [[0.5]], "next_allowed": [[1, 1]]}
+    own |= {"priors": [[10, 20]], "target_indices": [[[1, 2]]]}
+    terms = Batch(
+        [], tensor(np.int32([1])), next_priors=next_priors, **{k: tensor(np.float32(v)) for k, v in own.items()}
+    )
+    loss, errors = update.objective(learnt, target, None, terms, Scalars(None, 4.0))
+    # The best next value is 1 + (1 + 1) · 2 = 5, so y = 5.5. The prediction is (11, 22), and σz is -4.
+    assert numpy(errors).tolist() == [[5.5, 26]]
+    assert float(numpy(loss)) == 5.5**2 + 26**2
 
 
 def test_adam_by_hand():
@@ -89,13 +105,13 @@ def test_matrix_convolution_equals_the_backends(size, stride):
 def test_bonus_and_relative_noise_by_hand():
     settings = {"bonus": 2.0, "bonus_threshold": 0.05, "relative_noise": 0.5, "double_q": False}
     learner, here, there, batch = one_transition(**settings)
-    plain, _, exploring = learner.forward([there], learner.target)[:, 0]
+    plain, exploring = learner.forward("greedy", [there])[0], learner.forward("exploring", [there])[0, 0]
     bonuses = 2 * np.maximum(np.linalg.norm(plain[:, 1:], axis=1) - 0.05 * 10, 0)
     assert bonuses.max() > 0
     np.testing.assert_allclose(exploring - plain, np.outer(bonuses, [1, 0, 0]), atol=1e-5)
-    y = 6 / 3 + 0.5 * (plain @ [1, 0, -1] + bonuses).max()
-    mean, *spread = learner.forward([here], learner.target)[0, 0, 1]
-    learner.update(batch, np.float32([[[[1, 0, -1]]]]), np.zeros((1, 1, 0, 3), np.float32), 3.0)
+    y = 2 + 0.5 * (plain @ [1, 0, -1] + bonuses).max()
+    mean, *spread = learner.forward("greedy", [here])[0, 1]
+    learner.learn(batch, Scalars(0.01, 0.0), None)
     # The reward is 2 units, so the perturbation (0.6, 0.8) has size 1.
     expected = (mean - y) ** 2 + ((spread[0] - 0.6) ** 2 + (spread[1] - 0.8) ** 2) / 2
-    assert learner.loss() == pytest.approx(expected, rel=1e-4)
+    assert learner.figure("loss") == pytest.approx(expected, rel=1e-4)

@@ -4,19 +4,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kerashyper.envs.observations import Part
-from kerashyper.replay import Replay, slot_bytes
+from kerashyper.replay import Layout, Replay, Seen
+from kerashyper.settings import DEFAULT_REPLAY_BYTES
 
 GAMMA, DEPTH = 0.5, 3
 EVENTS = ["step"] * 6 + ["terminate", "truncate", "lose a life", "jump"]
 
 
-def make_replay(capacity, n_step=1, stacked=False):
+def make_replay(capacity, stacked=False):
     part = Part("image", (DEPTH, 1, 1), "float32", channels_first=True)
-    return Replay([part], 2, 1, capacity, n_step, GAMMA, stacked, np.random.default_rng(0))
+    return Replay(Layout([part], 2, 1, DEPTH * stacked, with_priors=True), capacity)
 
 
-def array(stack):
-    return [np.float32(stack).reshape(DEPTH, 1, 1)]
+def seen(stack):
+    return Seen([np.float32(stack).reshape(DEPTH, 1, 1)], np.array([stack[-1] % 2, 1]), stack[-1])
 
 
 def play(replay, events, zero_padding):
@@ -25,17 +26,16 @@ def play(replay, events, zero_padding):
     for lane, event in events:
         if lane not in current:
             frame = next(frames)
-            stack = (0, 0, frame) if zero_padding else (frame,) * DEPTH
             episodes.append([])
-            current[lane] = replay.begin(array(stack), frame, np.array([frame % 2, 1])), stack, episodes[-1]
-        trail, stack, episode = current.pop(lane)
+            current[lane] = 0, (0, 0, frame) if zero_padding else (frame,) * DEPTH, episodes[-1]
+        serial, stack, episode = current.pop(lane)
         after = tuple(next(frames) for _ in stack) if event == "jump" else (*stack[1:], next(frames))
         action, reward, terminal = stack[-1] % 2, after[-1] % 7, event in ("terminate", "lose a life")
-        seen = () if event == "terminate" else (array(after), after[-1], np.array([after[-1] % 2, 1]))
-        replay.extend(trail, action, reward, terminal, *seen)
+        arrival = None if event == "terminate" else seen(after)
+        serial = replay.add(seen(stack), action, reward, [replay.n_steps], arrival, terminal, serial)
         episode.append((stack, action, reward, after, terminal))
         if event not in ("terminate", "truncate"):
-            current[lane] = trail, after, episode
+            current[lane] = serial, after, episode
     return episodes
 
 
@@ -55,58 +55,49 @@ def naive_transitions(episodes, n_step):
 @settings(max_examples=300)
 @given(
     events=st.lists(st.tuples(st.integers(0, 2), st.sampled_from(EVENTS)), min_size=1, max_size=120),
-    capacity=st.sampled_from([12, 17, 40, 1000]),
+    capacity=st.sampled_from([1, 2, 12, 17, 40, 1000]),
     n_step=st.integers(1, 5),
     stacked=st.booleans(),
     zero_padding=st.booleans(),
 )
 def test_replay_agrees_with_a_list(events, capacity, n_step, stacked, zero_padding):
-    replay = make_replay(capacity, n_step, stacked)
+    replay = make_replay(capacity, stacked)
     expected = naive_transitions(play(replay, events, zero_padding), n_step)
-    live = replay.live_slots()
-    if capacity == 1000:
-        assert len(live) == len(events)
-    for batch in [replay.gather(live), replay.sample((20,))] if len(live) else []:
-        for row, stack in enumerate(batch.observations[0][..., 0, 0]):
-            action, total, discount, after = expected[tuple(stack)]
-            assert (batch.actions[row], batch.returns[row], batch.discounts[row]) == (action, total, discount)
-            assert batch.priors[row, 0] == stack[-1]
-            if discount:
-                assert tuple(batch.next_observations[0][row].ravel()) == after
-                assert batch.next_priors[row, 0, 0] == after[-1]
-                assert batch.next_allowed[row].tolist() == [after[-1] % 2, 1]
+    batch = replay.transitions_at(replay.oldest_first(), n_step, GAMMA)
+    assert batch.perturbations.ravel().tolist() == list(range(len(events)))[-capacity:]
+    for row, stack in enumerate(batch.observations[0][..., 0, 0]):
+        action, total, discount, after = expected[tuple(stack)]
+        assert (batch.actions[row], batch.returns[row, 0], batch.discounts[row, 0]) == (action, total, discount)
+        assert batch.priors[row, 0] == stack[-1]
+        if discount:
+            assert tuple(batch.next_observations[0][row].ravel()) == after
+            assert batch.next_priors[row, 0, 0] == after[-1]
+            assert batch.next_allowed[row].tolist() == [after[-1] % 2, 1]
 
 
-@pytest.mark.parametrize(("stacked", "kept"), [(False, 19), (True, 17)])
-def test_a_full_ring_samples_its_newest_transitions_evenly(stacked, kept):
-    replay = make_replay(20, stacked=stacked)
-    play(replay, [(0, "step")] * 100, zero_padding=False)
-    batch = replay.sample((20_000,))
-    frames, first, counts = np.unique(batch.observations[0][:, -1], return_index=True, return_counts=True)
-    assert frames.tolist() == list(range(101 - kept, 101))
-    np.testing.assert_allclose(counts, 20_000 / kept, rtol=0.15)
-    # Each transition has one perturbation, of length 1.
-    np.testing.assert_array_equal(
-        batch.perturbations,
-        batch.perturbations[first].repeat(counts, 0)[batch.observations[0][:, -1].ravel().argsort().argsort()],
-    )
-    np.testing.assert_allclose(np.abs(batch.perturbations), 1, rtol=1e-6)
+def sampled_ages(replay, count, recency=1.0):
+    slots = replay.draw(np.random.default_rng(0), (count,), recency)
+    return replay.n_steps - 1 - replay.steps_at(slots).perturbations.ravel().astype(int)
 
 
-def test_atari_replay_keeps_each_frame_once():
-    parts = [Part("image", (4, 84, 84), "uint8", channels_first=True)]
-    replay = Replay(parts, 18, 4, 1024, 5, 0.99, True, np.random.default_rng(0))
-    replay.n_slots = 1024
-    assert sum(column.nbytes for column in replay.columns().values()) == 1024 * slot_bytes(parts, 18, 4, True)
-    assert 3.5e9 < 500_000 * slot_bytes(parts, 18, 4, True) < 3.8e9
+def test_a_full_ring_samples_its_newest_steps_evenly():
+    play(replay := make_replay(20), [(0, "step")] * 107, zero_padding=False)
+    np.testing.assert_allclose(np.bincount(sampled_ages(replay, 20_000)), [1000] * 20, rtol=0.15)
 
 
-def test_recency_favours_the_newest_transitions_by_a_power_law_even_after_the_ring_wraps():
-    replay = make_replay(1000)
-    play(replay, [(0, "step")] * 2500, zero_padding=False)
-    ages = 2501 - replay.sample((50_000,), recency=2).observations[0][:, -1].ravel()
-    # The newest observation has no transition yet, and would have had a share of √(1/1000).
-    lost = 0.001**0.5
-    assert (ages.min(), ages.max()) == (1, 999)
+def test_recency_favours_the_newest_steps_by_a_power_law_even_after_the_ring_wraps():
+    play(replay := make_replay(1000), [(0, "step")] * 2500, zero_padding=False)
+    ages = sampled_ages(replay, 50_000, recency=2)
+    assert (ages.min(), ages.max()) == (0, 999)
     for share in (0.01, 0.25):
-        assert (ages < 1000 * share).mean() == pytest.approx((share**0.5 - lost) / (1 - lost), abs=0.01)
+        assert (ages < 1000 * share).mean() == pytest.approx(share**0.5, abs=0.01)
+
+
+def test_stacked_frames_are_kept_once_and_the_estimate_of_memory_is_true():
+    play(replay := make_replay(1000, stacked=True), [(0, "step")] * 5000, zero_padding=False)
+    assert replay.n_rows < 1080
+    layout = Layout([Part("image", (4, 84, 84), "uint8", channels_first=True)], 18, 4, 4, with_priors=True)
+    replay = Replay(layout, 10_000)
+    reserved = sum(column.nbytes for column in (*replay.rows.values(), *replay.steps.values()))
+    assert reserved == pytest.approx(10_000 * layout.bytes_a_step(), rel=0.002)
+    assert 500_000 * layout.bytes_a_step() < DEFAULT_REPLAY_BYTES

@@ -1,17 +1,23 @@
 import numpy as np
 import pytest
+from keras import ops
 
+from kerashyper import scaling
 from kerashyper.scaling import ObservationScaler, RewardScale
 
 
 def scaled(warm_up, later):
     scaler = ObservationScaler(warm_up.shape[1])
     scaler.calibrate(warm_up)
-    before = scaler(warm_up)
+
+    def apply(x):
+        return ops.convert_to_numpy(scaling.scaled([x], scaler.arrays())[0])
+
+    before = apply(warm_up)
     for vector in later:
         scaler.watch(vector)
-    np.testing.assert_array_equal(scaler(warm_up), before)
-    return scaler(later)
+    np.testing.assert_array_equal(apply(warm_up), before)
+    return apply(later)
 
 
 def watched(on_the_way, at_the_end):
@@ -19,6 +25,7 @@ def watched(on_the_way, at_the_end):
     for rewards, terminal in ((on_the_way, False), (at_the_end, True)):
         for reward in rewards:
             scale.watch(reward, terminal)
+    scale.settle()
     return scale
 
 
@@ -46,6 +53,8 @@ def test_one_hot_features_stay_sparse():
         ([0, 0.005], [0.005], 1),  # A decoy.
         ([0, -1e-6], [0, 0.01], 0.01),  # A small prize.
         ([0, 50], [0], 50),
+        ([1, 1, 1000, 1], [1], 1),  # One outlier.
+        ([1, 1, 1000, 1, 800], [1], 800),  # Two are no accident.
     ],
 )
 def test_reward_unit(on_the_way, at_the_end, unit):
@@ -54,7 +63,7 @@ def test_reward_unit(on_the_way, at_the_end, unit):
 
 @pytest.mark.parametrize(
     ("on_the_way", "at_the_end", "ceiling"),
-    [([0], [], 1), ([0], [50], 1), ([-1, -100], [-1], 0), ([-1], [20], 1), ([2, 2], [2], 1 + 2 * 10)],
+    [([0], [], 1), ([0], [50], 1), ([-1, -100], [-1], 0), ([-1], [20, 20], 1), ([2, 2], [2], 1 + 2 * 10)],
 )
 def test_value_ceiling_in_units(on_the_way, at_the_end, ceiling):
     scale = watched(on_the_way, at_the_end)

@@ -1,26 +1,45 @@
 """What every agent can do: train, act, evaluate and save."""
 
-import io
 import warnings
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
-from typing import Any, Self
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import IO, Any, ClassVar, Self, TypeVar
 
 import gymnasium
 import numpy as np
+from sklearn.utils import Bunch
 
 from kerashyper import checks
-from kerashyper.agents import evaluation, loop, persistence
-from kerashyper.agents.base import Estimator
-from kerashyper.agents.connection import NO_ENV, Connection, check_same_task
-from kerashyper.agents.hooks import Callback, ProgressBar
-from kerashyper.archive import FilePath, reading, replacing
-from kerashyper.envs.drivers import checked_outcome
+from kerashyper.agents import loop
+from kerashyper.agents.hooks import Callback, checked_callbacks, notifying
+from kerashyper.agents.run import Run
+from kerashyper.archive import Reader, write_archive
+from kerashyper.envs.actions import best_action
+from kerashyper.envs.connection import NO_ENV, Connection, check_same_task
+from kerashyper.envs.drivers import checked_outcome, step_limit
 from kerashyper.envs.source import Env, EnvSource, Task
+from kerashyper.estimator import Estimator
+from kerashyper.indices import with_leading_one
+from kerashyper.replay import Seen
+from kerashyper.settings import from_json, to_json
+
+AnyRun = TypeVar("AnyRun", bound=Run)
 
 
-class Agent(Estimator):
-    """The methods that all agents share."""
+@dataclass(eq=False, repr=False)
+class Agent(Estimator[AnyRun]):
+    """The parameters and methods that all agents share."""
+
+    env: Any = None
+    _: KW_ONLY
+    env_kwargs: dict[str, Any] | None = None
+    random_state: Any = None
+
+    _how_to_start: ClassVar = "is not fitted yet. Call `fit` or `setup` first."
+
+    def _new_run(self, task: Task, seed: int, saved: dict[str, Any] | None = None) -> AnyRun:
+        """A run with no experience, on the `saved` settings or else on those that the parameters give."""
+        raise NotImplementedError
 
     def fit(
         self, env: Any = None, *, steps: int = 100_000, callbacks: Iterable[Callback] = (), verbose: bool = True
@@ -35,7 +54,7 @@ class Agent(Estimator):
             callbacks: See `kerashyper.callbacks`.
             verbose: Show a progress bar.
         """
-        steps, callbacks = checks.whole("steps", steps, low=0), _checked_callbacks(callbacks, verbose)
+        steps, callbacks = checks.whole("steps", steps, low=0), checked_callbacks(callbacks, verbose)
         connection = self._connect(self.env if env is None else env)
         self._start_afresh(Task.of(connection.env), connection, getattr(connection.env, "num_envs", 1))
         return self._train(steps, callbacks)
@@ -46,16 +65,16 @@ class Agent(Estimator):
         """Train for `steps` more, on `env` or else the last one. The arguments are those of `fit`."""
         if not self.__sklearn_is_fitted__():
             return self.fit(env, steps=steps, callbacks=callbacks, verbose=verbose)
-        steps, callbacks = checks.whole("steps", steps, low=0), _checked_callbacks(callbacks, verbose)
-        connection, in_use = self._connection, self._params_in_use
+        steps, callbacks = checks.whole("steps", steps, low=0), checked_callbacks(callbacks, verbose)
+        connection, in_use = self.state_.connection, self._params_in_use
         if self.env is not in_use["env"] or self.env_kwargs is not in_use["env_kwargs"]:
             connection = self._connect(self.env if env is None else env, connection)
         elif env is not None and not connection.is_from(env):
             connection = self._connect(env, connection)
-        check_same_task(connection.env, self._fitted.task)
-        self._fitted.check_room_for(getattr(connection.env, "num_envs", 1))
+        check_same_task(connection.env, self.state_.task)
+        self.state_.check_room_for(getattr(connection.env, "num_envs", 1))
         self._apply_changed_params()
-        self._adopt(self._fitted, connection)
+        self._link(self.state_, connection)
         return self._train(steps, callbacks)
 
     def _connect(self, env: Any, previous: Connection | None = None) -> Connection:
@@ -65,30 +84,47 @@ class Agent(Estimator):
         kwargs = self.env_kwargs if self.env is None or env == self.env else None
         return Connection(EnvSource(env, kwargs), previous.saved_generator_state() if previous else None)
 
+    def _start_afresh(self, task: Task, connection: Connection, n_lanes: int = 1) -> None:
+        run = self._new_run(task, checks.seed(self.random_state))
+        run.check_room_for(n_lanes)
+        self._link(run, connection)
+
+    def _link(self, run: AnyRun, connection: Connection) -> None:
+        run.connection, self.interrupted_, self._has_new_params = connection, False, False
+        self._adopt(run)
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. A run takes them up at its next step, even from a callback, or says that it cannot."""
+        if self.__sklearn_is_fitted__():
+            self._has_new_params = True
+        return super().set_params(**params)
+
+    def _apply_changed_params(self) -> None:
+        in_use = self._params_in_use
+        # A changed env is for `partial_fit` to take up.
+        params = {name: getattr(self, name) for name in in_use if name not in ("env", "env_kwargs")}
+        if changed := [name for name, value in params.items() if value is not in_use[name] and value != in_use[name]]:
+            self._take_up([name for name in changed if name != "random_state"])
+            in_use.update(params)
+        self._has_new_params = False
+
+    def _take_up(self, changed: list[str]) -> None:
+        if changed:
+            raise ValueError(f"`{changed[0]}` cannot change during a run. Set it back, or call `fit` to start afresh.")
+
     def _train(self, steps: int, callbacks: list[Callback]) -> Self:
-        state, connection, interruption = self._fitted, self._connection, loop.Interruption()
-        trainer, last_step = state.trainer, state.trainer.n_steps + steps
-        driver, goes_on = connection.resume(state.seed, trainer.n_steps)
+        run, interruption = self.state_, loop.Interruption()
+        last_step, run.stop_requested = run.n_steps + steps, False
+        driver, goes_on = run.connection.resume(run.seed, run.n_steps)
         if not goes_on:
-            trainer.lanes.clear()
-        self._stop_requested = False
-        error: BaseException | None = None
-        begun: list[Callback] = []
-
-        def end(callback: Callback) -> None:
-            if callback in begun:
-                callback.on_fit_end(self, error)
-
-        # Every callback is told of the end, in order, even if an earlier one raises.
-        with interruption.watching(), ExitStack() as endings:
-            for callback in reversed(callbacks):
-                endings.callback(end, callback)
+            run.lanes.clear()
+        with interruption.watching(), notifying(callbacks, self, steps) as begin:
             try:
-                for callback in callbacks:
-                    callback.on_fit_begin(self, steps)
-                    begun.append(callback)
-                course = loop.run(trainer, driver, interruption)
-                while trainer.n_steps < last_step and not self._stop_requested:
+                begin()
+                course = loop.train(run, driver, interruption)
+                while run.n_steps < last_step and not run.stop_requested:
+                    if self._has_new_params:
+                        self._apply_changed_params()
                     episodes = next(course)
                     for callback in callbacks:
                         for episode in episodes:
@@ -96,24 +132,21 @@ class Agent(Estimator):
                         callback.on_step(self)
                     if interruption.requested:
                         raise KeyboardInterrupt
-            except KeyboardInterrupt as interrupt:
-                error, self.interrupted_ = interrupt, True
-            except BaseException as failure:
-                error = failure
-                raise
             finally:
-                connection.pause()
+                run.connection.pause()
         if self.interrupted_:
-            warnings.warn(f"Training was interrupted after step {trainer.n_steps}.", stacklevel=3)
+            warnings.warn(f"Training was interrupted after step {run.n_steps}.", stacklevel=3)
         return self
 
     def stop(self) -> None:
         """End the `fit` that is under way, after this step. For callbacks."""
-        self._stop_requested = True
+        if self.__sklearn_is_fitted__():
+            self.state_.stop_requested = True
 
     def setup(self, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> Self:
-        """Start afresh with no env, for `observe` and `learn`."""
-        self._start_afresh(Task(observation_space, action_space), Connection(None))
+        """Start afresh from the spaces alone, for `observe` and `learn`. `env` is opened only if it is needed."""
+        source = None if self.env is None else EnvSource(self.env, self.env_kwargs)
+        self._start_afresh(Task(observation_space, action_space), Connection(source))
         return self
 
     def observe(
@@ -143,15 +176,15 @@ class Agent(Estimator):
             stream: Tells apart episodes that run side by side.
             learn: Update as `fit` would. With `False`, call `learn` afterwards.
         """
-        state, lane = self._fitted, ("observed", stream)
+        run, lane = self.state_, ("observed", stream)
         self._apply_changed_params()
         start = checked_outcome(lane, observation, {"action_mask": action_mask})
         info = {"action_mask": next_action_mask}
         outcome = checked_outcome(lane, next_observation, info, reward, terminated, truncated)
         with loop.uninterrupted():
-            state.feed.add(start, action, outcome)
+            run.observe(start, action, outcome)
             if learn:
-                state.trainer.learn_on_schedule(1)
+                run.learn_on_schedule(1)
         return self
 
     def act(self, observation: Any, *, explore: bool = False, action_mask: Any = None, index: Any = None) -> Any:
@@ -163,43 +196,39 @@ class Agent(Estimator):
             index: Be greedy on the value function that this picks. Keep one from `sample_index` for a whole
                 episode to explore deeply in your own loop.
         """
-        state = self._fitted
-        policy, rng = state.policy, state.rngs["acting"]
-        encoded = policy.observations.encode(observation)
-        allowed = policy.actions.mask(observation, action_mask)
+        run, rng = self.state_, self.state_.rngs["acting"]
+        seen = Seen(run.observations.encode(observation), run.actions.mask(observation, action_mask))
         if index is None and not explore:
-            return policy.actions.decode(policy.choose(policy.appraise([encoded], greedy=True)[0], allowed))
-        indices = policy.draw_indices(rng) if index is None else policy.with_leading_one(index)
-        appraisal = policy.appraise([encoded], greedy=False)[0]
-        return policy.actions.decode(policy.explore(appraisal, allowed, indices, rng, state.trainer.n_steps))
+            return run.actions.decode(best_action(run.moments([seen.encoded])[0][0], seen.allowed))
+        indices = run.draw_index(rng) if index is None else with_leading_one(index, run.index_dim)
+        run.look([seen])
+        return run.actions.decode(run.choose(seen, run.sample_of(indices), rng))
 
     def sample_index(self) -> np.ndarray:
         """Draw an `index` for `act`, of shape (optimism, index_dim)."""
-        return self._fitted.policy.draw_indices(self._fitted.rngs["acting"])[:, 1:]
+        return self.state_.draw_index(self.state_.rngs["acting"])[:, 1:]
 
     def predict(self, observations: Any, *, action_masks: Sequence[Any] | None = None) -> np.ndarray:
         """The greedy `act` over a sequence of observations, or a batch as a vector env gives it."""
-        policy = self._fitted.policy
-        rows = policy.observations.split(observations)
+        run = self.state_
+        rows = run.observations.split(observations)
         masks = [None] * len(rows) if action_masks is None else action_masks
         if len(masks) != len(rows):
             raise ValueError(f"There are {len(rows)} observations, but {len(masks)} action masks.")
         if not rows:
-            return policy.actions.members[:0].copy()
-        batch = policy.appraise([policy.observations.encode(row) for row in rows], greedy=True)
-        allowed = map(policy.actions.mask, rows, masks)
-        return policy.actions.members[list(map(policy.choose, batch, allowed))]
+            return run.actions.members[:0].copy()
+        means, _ = run.moments([run.observations.encode(row) for row in rows])
+        return run.actions.members[list(map(best_action, means, map(run.actions.mask, rows, masks)))]
 
     def q_values(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the standard deviation of each action's value, in the units of the reward."""
-        policy = self._fitted.policy
-        return policy.moments(policy.appraise([policy.observations.encode(observation)], greedy=True)[0])
+        mean, std = self.state_.moments([self.state_.observations.encode(observation)])
+        return mean[0], std[0]
 
     def make_env(self, env: Any = None) -> Env:
         """Return a new env like the training env, or else `env`, preprocessed as in training."""
-        task, made = self._fitted.task, self._connection.another(env)
-        check_same_task(made, task)
-        return made
+        with self.state_.connection.another(env, self.state_.task, keep=True) as made:
+            return made
 
     def evaluate(
         self,
@@ -219,45 +248,86 @@ class Agent(Estimator):
             seed: Seeds the env and the indices.
             max_steps: Cut an episode here, with a warning. The default is the env's time limit, or 10,000.
         """
-        state, episodes = self._fitted, checks.whole("episodes", episodes)
-        rng = state.rngs["evaluation"] if seed is None else np.random.default_rng(checks.whole("seed", seed, low=0))
-        made = self.make_env(env)
-        with ExitStack() as cleanup:
-            if not (isinstance(env, Env) and made.unwrapped is env.unwrapped):
-                cleanup.enter_context(closing(made))
-            limit = evaluation.step_limit(made) if max_steps is None else checks.whole("max_steps", max_steps)
-            return evaluation.play(state.policy, made, episodes, explore, rng, limit, state.trainer.n_steps)
+        run, episodes = self.state_, checks.whole("episodes", episodes)
+        rng = run.rngs["evaluation"] if seed is None else np.random.default_rng(checks.whole("seed", seed, low=0))
+        with run.connection.another(env, run.task) as made:
+            limit = step_limit(made) if max_steps is None else checks.whole("max_steps", max_steps)
+            return loop.evaluate(run, made, episodes, explore, rng, limit)
 
     def score(self, env: Any = None, **kwargs: Any) -> float:
         """The mean of `evaluate`, which takes the same arguments."""
         return float(self.evaluate(env, **kwargs).mean())
 
-    def save(self, path: FilePath, *, replay: bool = True) -> None:
-        """Write the agent, atomically, for `kerashyper.load`. With `replay=False` the file stays small."""
-        state = self._fitted
-        with replacing(path) as file:
-            persistence.write_agent(file, self, state, replay)
+    def _write(self, file: IO[bytes], with_replay: bool) -> None:
+        run, params, kind = self.state_, to_json(self._params_in_use), self._library_class()
+        if not isinstance(params["random_state"], int | None):
+            params["random_state"] = run.seed
+        # A subclass that learns as its parent does is saved as its parent, so that it opens without its code.
+        hooks = [[getattr(each, hook, None) for hook in ("make_network", "make_update")] for each in (type(self), kind)]
+        is_own_method = params.keys() != kind().get_params().keys() or hooks[0] != hooks[1]
+        content = {
+            "class": (type(self) if is_own_method else kind).__name__,
+            "own_method": is_own_method,
+            "params": {name: value for name, value in params.items() if name not in ("env", "env_kwargs", "torso")},
+            "env": run.connection.describe(),
+            "fitted": run.describe(with_replay),
+        }
+        write_archive(file, content, run.arrays(with_replay))
 
-    def __getstate__(self) -> dict[str, Any]:
-        pickled: dict[str, Any] = {"params": self.get_params(deep=False)}
-        if self.__sklearn_is_fitted__():
-            persistence.write_agent(file := io.BytesIO(), self, self._state, with_replay=True)
-            source = self._connection.source
-            pickled |= {"file": file.getvalue(), "source": source, "in_use": self._params_in_use}
-        return pickled
+    def read_state(self, reader: Reader, source: EnvSource | None = None) -> None:
+        saved = reader.manifest["fitted"]
+        run = self._new_run(Task.from_json(saved["task"]), saved["seed"], from_json(saved["settings"]))
+        run.restore(reader)
+        self._link(run, Connection(source, reader.manifest["env"]["generator"]))
 
-    def __setstate__(self, pickled: Mapping[str, Any]) -> None:
-        self.__dict__.update(pickled["params"])
-        if "file" in pickled:
-            with reading(io.BytesIO(pickled["file"]), "the pickled agent") as reader:
-                persistence.restore_agent(self, reader, pickled["source"], pickled["in_use"].get("torso"))
-            # A pickle from an earlier release lacks the newer parameters.
-            self._params_in_use |= pickled["in_use"]
+    @property
+    def settings_(self) -> Bunch:
+        """The settings in use. On Atari, `sticky_actions` is the env's chance of repeating an action."""
+        task = self.state_.task
+        facts = {"sticky_actions": task.sticky_actions} if task.is_atari else {}
+        return Bunch(**vars(self.state_.settings), **facts)
 
+    @property
+    def observation_space_(self) -> gymnasium.Space:
+        """What `act` takes."""
+        return self.state_.task.observation_space
 
-def _checked_callbacks(callbacks: Any, verbose: bool) -> list[Callback]:
-    callbacks = list(callbacks or ()) if not isinstance(callbacks, Callback) else [callbacks]
-    for callback in callbacks:
-        if not isinstance(callback, Callback):
-            raise TypeError(f"A callback must be an instance of kerashyper.callbacks.Callback. Received: {callback!r}")
-    return [*callbacks, ProgressBar()] if verbose else callbacks
+    @property
+    def action_space_(self) -> gymnasium.Space:
+        """What `act` returns."""
+        return self.state_.task.action_space
+
+    @property
+    def n_steps_(self) -> int:
+        """Transitions seen in training."""
+        return self.state_.n_steps
+
+    @property
+    def n_episodes_(self) -> int:
+        """Training episodes finished."""
+        return len(self.history_["return"])
+
+    @property
+    def n_updates_(self) -> int:
+        """Gradient steps made, or for a tabular agent, plans."""
+        return self.state_.n_updates
+
+    @property
+    def device_(self) -> str:
+        """Where the weights are: `"cpu"`, `"gpu"` or another of the backend's devices."""
+        return "cpu"
+
+    @property
+    def history_(self) -> dict[str, list]:
+        """Each training episode's true `"return"`, its `"length"`, and the `"step"` at which it ended."""
+        return self.state_.history
+
+    @property
+    def evaluations_(self) -> list[dict[str, float]]:
+        """The `"step"`, `"episodes"` of training and mean `"return"` of each check by `callbacks.Evaluation`."""
+        return self.state_.evaluations
+
+    @property
+    def metadata_(self) -> dict[str, Any]:
+        """JSON values that are saved with the agent. Callbacks keep their state here."""
+        return self.state_.metadata

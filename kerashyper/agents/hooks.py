@@ -1,10 +1,12 @@
-"""The base class of callbacks, and the progress bar."""
+"""The base class of callbacks, how they are told that training begins and ends, and the progress bar."""
 
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from tqdm.auto import tqdm
 
-from kerashyper.agents.trainer import Episode
+from kerashyper.agents.run import Episode
 
 if TYPE_CHECKING:
     from kerashyper.agents.agent import Agent
@@ -24,6 +26,38 @@ class Callback:
 
     def on_fit_end(self, agent: "Agent", error: BaseException | None) -> None:
         """Called however training ends. `error` is what ended it: a `KeyboardInterrupt` for Ctrl-C."""
+
+
+def checked_callbacks(callbacks: Iterable[Callback] | Callback | None, verbose: bool) -> list[Callback]:
+    callbacks = [callbacks] if isinstance(callbacks, Callback) else list(callbacks or ())
+    for callback in callbacks:
+        if not isinstance(callback, Callback):
+            raise TypeError(f"A callback must be an instance of kerashyper.callbacks.Callback. Received: {callback!r}")
+    return [*callbacks, ProgressBar()] if verbose else callbacks
+
+
+@contextmanager
+def notifying(callbacks: list[Callback], agent: "Agent", steps: int) -> Iterator[Callable[[], None]]:
+    """Yield a function that begins the callbacks. Each that began is told of the end, even if an earlier one raises."""
+    error: BaseException | None = None
+    begun: list[Callback] = []
+
+    def begin() -> None:
+        for callback in callbacks:
+            callback.on_fit_begin(agent, steps)
+            begun.append(callback)
+
+    try:
+        yield begin
+    except KeyboardInterrupt as interrupt:
+        error, agent.interrupted_ = interrupt, True
+    except BaseException as failure:
+        error = failure
+        raise
+    finally:
+        with ExitStack() as endings:
+            for callback in reversed(begun):
+                endings.callback(callback.on_fit_end, agent, error)
 
 
 class ProgressBar(Callback):

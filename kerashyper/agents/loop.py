@@ -1,13 +1,17 @@
-"""The one training loop."""
+"""The one training loop, and playing whole episodes without learning."""
 
 import signal
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from kerashyper.agents.trainer import Episode, Trainer
-from kerashyper.envs.drivers import Driver
+import numpy as np
+
+from kerashyper.agents.run import Episode, Lane, Run
+from kerashyper.envs.actions import best_action
+from kerashyper.envs.drivers import Driver, make_driver
+from kerashyper.envs.source import Env
 
 
 class Interruption:
@@ -17,7 +21,7 @@ class Interruption:
         self.requested = False
         self.is_safe = True
 
-    def _handle(self, *_: Any) -> None:
+    def _handle(self, *_: object) -> None:
         if self.requested and self.is_safe:
             raise KeyboardInterrupt
         self.requested = True
@@ -46,30 +50,65 @@ def uninterrupted() -> Iterator[None]:
         raise KeyboardInterrupt
 
 
-def run(trainer: Trainer, driver: Driver, interruption: Interruption) -> Iterator[list[Episode]]:
+def train(run: Run, driver: Driver, interruption: Interruption) -> Iterator[list[Episode]]:
     """Step the env and learn, for ever. After each step, yield the episodes that it ended."""
-    lanes, decode = range(driver.n_lanes), trainer.policy.actions.decode
+    keys, rng = range(driver.n_lanes), run.rngs["training"]
     while True:
         try:
             if starts := driver.starts():
-                seen = [trainer.check(start) for start in starts]
+                seen = [run.check(start) for start in starts]
                 interruption.is_safe = False
-                trainer.begin(starts, seen)
+                run.begin(starts, seen)
                 interruption.is_safe = True
-            actions = [trainer.choose(lane) for lane in lanes]
-            outcomes = driver.step([decode(action) for action in actions])
-            seen = [trainer.check(outcome) for outcome in outcomes]
+            # A vector env ignores the action of a lane that it is about to reset.
+            actions = [run.explore(run.lanes[key], rng) if key in run.lanes else 0 for key in keys]
+            outcomes = driver.step([run.actions.decode(action) for action in actions])
+            seen = [run.check(outcome) for outcome in outcomes]
             interruption.is_safe = False
         except BaseException as error:
             # The env's state is now unknown. What is stored stays, as if a time limit had ended the episode.
             driver.abandon()
-            trainer.lanes.clear()
+            run.lanes.clear()
             if type(error) in (ValueError, RuntimeError):
-                message = f"At step {trainer.n_steps + 1}: {error}"
+                message = f"At step {run.n_steps + 1}: {error}"
                 raise type(error)(message).with_traceback(error.__traceback__) from error.__cause__
             raise
-        episodes = trainer.record(outcomes, seen, actions)
+        episodes = run.record(outcomes, seen, [actions[outcome.lane] for outcome in outcomes])
         # On a GPU this only queues the updates, and the env takes its next step while they run.
-        trainer.learn_on_schedule(len(outcomes))
+        run.learn_on_schedule(len(outcomes))
         interruption.is_safe = True
         yield episodes
+
+
+def evaluate(run: Run, env: Env, episodes: int, explore: bool, rng: np.random.Generator, max_steps: int) -> np.ndarray:
+    """Return the true returns of `episodes` episodes."""
+    driver = make_driver(env, int(rng.integers(2**31 - 1024)))
+    # Each lane plays a fixed share, since taking the first episodes to end would favour short ones.
+    owed = [len(share) for share in np.array_split(range(episodes), driver.n_lanes)]
+    lanes: dict[int, Lane] = {}
+    returns: list[float] = []
+
+    def finish(key: int) -> None:
+        returns.extend([lanes.pop(key).total_reward][: owed[key]])
+        owed[key] = max(owed[key] - 1, 0)
+
+    while any(owed):
+        lanes |= {start.lane: Lane(run.check(start)) for start in driver.starts()}
+        seen = [lane.seen for lane in lanes.values()]
+        if explore or not seen:
+            run.look(seen)
+            chosen = [run.explore(lane, rng) for lane in lanes.values()]
+        else:
+            means, _ = run.moments([each.encoded for each in seen])
+            chosen = [best_action(mean, each.allowed) for mean, each in zip(means, seen, strict=True)]
+        actions = dict(zip(lanes, chosen, strict=True))
+        for outcome in driver.step([run.actions.decode(actions.get(key, 0)) for key in range(driver.n_lanes)]):
+            if lanes[outcome.lane].advance(outcome, None if outcome.truncated else run.check(outcome)):
+                finish(outcome.lane)
+        if overdue := [key for key, lane in lanes.items() if lane.length >= max_steps]:
+            warnings.warn(f"An evaluation episode was cut at {max_steps:,} steps. Set `max_steps`.", stacklevel=3)
+            for key in overdue:
+                finish(key)
+            lanes.clear()
+            driver.abandon()
+    return np.array(returns)

@@ -2,13 +2,15 @@
 
 - `jit(fn, donate=False, convolutional=False)`: compile a pure function of nested lists and tuples of arrays.
   With `donate`, the result may reuse the memory of the first argument, which must not be read again.
-- `value_and_grad(fn, tensors)`: the scalar `fn(tensors)` and its gradient for each tensor.
+- `value_and_grad(fn, tensors)`: for `fn(tensors) = scalar, others`, those two and the scalar's gradients.
+- `seeded(seed)`: a context that seeds what a layer draws from the backend's global generator, if it has one.
 - `fold(step, state, batches, unroll)`: `state = step(state, batch)` for each batch along the first axis.
   Without `unroll`, the backend may compile it as a loop.
 - `to_numpy(tensor)` and `device_of(tensor)`.
 - `prefers_matrix_convolutions()`: whether convolutions train faster when written as matrix products.
 """
 
+from contextlib import nullcontext
 from importlib import import_module
 from typing import Any
 
@@ -17,6 +19,8 @@ from kerashyper.backend.choice import BACKENDS, choose_backend
 choose_backend()
 
 import keras  # noqa: E402
+
+from kerashyper.backend.packing import packed  # noqa: E402, F401
 
 Tensor = Any
 
@@ -27,6 +31,7 @@ if NAME not in BACKENDS:
 _module = import_module(f"kerashyper.backend.on_{NAME}")
 jit = _module.jit
 value_and_grad = _module.value_and_grad
+seeded = getattr(_module, "seeded", nullcontext)
 fold = _module.fold
 to_numpy = _module.to_numpy
 device_of = _module.device_of

@@ -21,8 +21,9 @@ def jit(fn: Callable, donate: bool = False, convolutional: bool = False) -> Call
     return jax.jit(fn, donate_argnums=(0,) if donate else ())
 
 
-def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list]:
-    return jax.value_and_grad(fn)(tensors)
+def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list, list]:
+    (value, others), gradients = jax.value_and_grad(fn, has_aux=True)(tensors)
+    return value, others, gradients
 
 
 def fold(step: Callable, state: Any, batches: Any, unroll: bool) -> Any:

@@ -20,21 +20,18 @@ def jit(fn: Callable, donate: bool = False, convolutional: bool = False) -> Call
     def trace(flat_fn: Callable, tensors: list) -> Callable:
         # Traced directly for XLA, a vectorized map becomes a call whose gradient is compiled anew for every batch.
         graph = tf.function(flat_fn, autograph=False).get_concrete_function(*tensors)
-        if not use_xla:
-            return graph
-        return tf.function(lambda *leaves: graph(*leaves), jit_compile=True, autograph=False).get_concrete_function(
-            *tensors
-        )
+        compiled = tf.function(lambda *leaves: graph(*leaves), jit_compile=True, autograph=False)
+        return compiled.get_concrete_function(*tensors) if use_xla else graph
 
     return traced(fn, trace, lambda leaf: tf.constant(leaf) if isinstance(leaf, np.ndarray) else leaf)
 
 
-def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list]:
+def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list, list]:
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(tensors)
-        value = fn(tensors)
+        value, others = fn(tensors)
     gradients = tape.gradient(value, tensors, unconnected_gradients=tf.UnconnectedGradients.ZERO)
-    return value, [tf.convert_to_tensor(gradient) for gradient in gradients]
+    return value, others, [tf.convert_to_tensor(gradient) for gradient in gradients]
 
 
 def to_numpy(tensor: Any) -> np.ndarray:

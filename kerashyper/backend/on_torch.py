@@ -1,7 +1,8 @@
 """The backend seam on torch."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -34,7 +35,11 @@ def _trace(flat_fn: Callable, tensors: list) -> Callable:
     """
     # Aliases of one tensor would be recorded as one input.
     tensors = [tensor.detach() for tensor in tensors]
-    graph = make_fx(flat_fn)(*tensors)
+    try:
+        graph = make_fx(flat_fn)(*tensors)
+    except RuntimeError:
+        # A layer that reads a tensor's value, as a seeded dropout does, cannot be recorded, and so runs eagerly.
+        return torch.no_grad()(flat_fn)
     graph.graph.eliminate_dead_code()
     graph.recompile()
     try:
@@ -52,11 +57,22 @@ def _trace(flat_fn: Callable, tensors: list) -> Callable:
     return replay
 
 
-def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list]:
+def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list, list]:
     tensors = [tensor.detach().requires_grad_() for tensor in tensors]
     with torch.enable_grad():
-        value = fn(tensors)
-    return value.detach(), list(torch.autograd.grad(value, tensors, materialize_grads=True))
+        value, others = fn(tensors)
+    gradients = torch.autograd.grad(value, tensors, materialize_grads=True)
+    return value.detach(), [other.detach() for other in others], list(gradients)
+
+
+@contextmanager
+def seeded(seed: int | None) -> Iterator[None]:
+    if seed is None:
+        yield
+        return
+    with torch.random.fork_rng(range(torch.cuda.device_count())):
+        torch.manual_seed(seed)
+        yield
 
 
 def to_numpy(tensor: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ from keras import tree
 
 def fold(step: Callable, state: Any, batches: Any, unroll: bool) -> Any:
     for position in range(tree.flatten(batches)[0].shape[0]):
-        state = step(state, tree.map_structure(lambda array, at=position: array[at], batches))
+        state = step(state, tree.map_structure(lambda array, at=position: array[at], batches, none_is_leaf=False))
     return state
 
 

@@ -1,6 +1,6 @@
 """Contextual bandits: Thompson sampling with a hypermodel."""
 
 from kerashyper.bandits.bandit import Bandit
-from kerashyper.bandits.estimators import BANDITS, HyperBandit, LinearHyperBandit, restore_bandit
+from kerashyper.bandits.estimators import HyperBandit, LinearHyperBandit
 
-__all__ = ["BANDITS", "Bandit", "HyperBandit", "LinearHyperBandit", "restore_bandit"]
+__all__ = ["Bandit", "HyperBandit", "LinearHyperBandit"]

@@ -1,25 +1,23 @@
 """What both bandits do: the public methods, and the scikit-style contract."""
 
-import copy
-import io
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch
 
 from kerashyper import checks
-from kerashyper.archive import FilePath, Reader, reading, replacing, write_archive
+from kerashyper.archive import Reader, write_archive
 from kerashyper.bandits.arms import Arms, plain
 from kerashyper.bandits.fitted import Fitted, NoRows
 from kerashyper.bandits.inputs import Call, Inputs, checked_column, checked_rewards
+from kerashyper.estimator import Estimator
+from kerashyper.networks.user_torsos import torso_config
 
 
-class Bandit(BaseEstimator):
+class Bandit(Estimator[Fitted]):
     """The methods of `HyperBandit` and `LinearHyperBandit`. Threads may share a bandit: its calls take turns.
 
     Each method takes a batch, and these arguments mean the same in all of them.
@@ -35,12 +33,10 @@ class Bandit(BaseEstimator):
     _checks: ClassVar[dict[str, Callable]]
     _adjustable: ClassVar[tuple[str, ...]]
     _crossed: ClassVar[bool]
+    _how_to_start: ClassVar = "has seen no contexts yet. Call `act` or `fit` first."
 
     def _make_model(self, settings: Bunch, inputs: Inputs, n_outputs: int, seed: np.random.SeedSequence) -> Any:
         raise NotImplementedError
-
-    def _torso_config(self) -> dict[str, Any] | None:
-        return None
 
     def act(
         self,
@@ -87,7 +83,7 @@ class Bandit(BaseEstimator):
 
     def predict(self, contexts: Any = None, *, available: Any = None, arm_features: Any = None) -> np.ndarray:
         """Return the arm with the highest mean reward for each row, with no exploration."""
-        self._require_fitted()
+        self._check_fitted()
         with self._serving(contexts, arm_features) as (state, call):
             allowed = call.arms.mask(available, len(call.contexts))
             best = np.empty(len(allowed), np.intp)
@@ -106,34 +102,28 @@ class Bandit(BaseEstimator):
 
     def q_values(self, contexts: Any = None, *, arm_features: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the standard deviation of each arm's expected reward, each of shape (rows, arms)."""
-        self._require_fitted()
+        self._check_fitted()
         with self._serving(contexts, arm_features) as (state, call):
             mean, std = np.empty((2, len(call.contexts), len(call.arms)))
             for rows, coefficients in state.coefficients(call):
                 mean[rows], std[rows] = coefficients[..., 0], np.linalg.norm(coefficients[..., 1:], axis=-1)
         return mean, std
 
-    def save(self, path: FilePath, *, replay: bool = True) -> None:
-        """Write the bandit, atomically, for `kerashyper.load`. With `replay=False` the file holds no rows."""
-        self._require_fitted()
-        with replacing(path) as file:
-            self._write(file, checks.flag("replay", replay))
-
     @property
     def arms_(self) -> np.ndarray | None:
         """The arms' names, in the order of the columns of `predict_proba` and `q_values`."""
-        arms = self._require_fitted().arms
+        arms = self.state_.arms
         return None if arms is None else arms.names.copy()
 
     @property
     def n_steps_(self) -> int:
         """Rewards learnt from."""
-        return self._require_fitted().n_steps
+        return self.state_.n_steps
 
     @property
     def settings_(self) -> Bunch:
         """The settings in use, with the present estimate as `noise_scale` if none was given."""
-        model = self._require_fitted().model
+        model = self.state_.model
         return Bunch(**model.settings | model.resolved())
 
     @contextmanager
@@ -166,9 +156,6 @@ class Bandit(BaseEstimator):
         # The constructor only stores, so the lock is made at first use. `setdefault` is atomic.
         return self.__dict__.get("_own_lock") or self.__dict__.setdefault("_own_lock", threading.RLock())
 
-    def _adopt(self, state: Fitted) -> None:
-        self._state, self._params_in_use = state, self.get_params(deep=False)
-
     def _settings(self) -> Bunch:
         return Bunch(**{name: check(name, getattr(self, name)) for name, check in self._checks.items()})
 
@@ -183,13 +170,8 @@ class Bandit(BaseEstimator):
         for name in changed:
             if name not in self._adjustable:
                 raise ValueError(f"`{name}` cannot change once a bandit is in use. Set it back, or call `fit`.")
-        state.model.settings = settings
+        state.model.configure(settings)
         self._adopt(state)
-
-    def _require_fitted(self) -> Fitted:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} has seen no contexts yet. Call `act` or `fit` first.")
-        return self._state
 
     def _write(self, file: IO[bytes], with_replay: bool) -> None:
         with self._lock:
@@ -198,42 +180,17 @@ class Bandit(BaseEstimator):
             params = {name: value for name, value in state.model.settings.items() if name != "torso"}
             params["arms"] = arms if isinstance(arms, int) else _names(state.arms)
             params["random_state"] = seed if isinstance(seed, int | None) else state.seed
-            content = {
-                "class": next(cls for cls in type(self).__mro__ if cls.__module__.startswith("kerashyper.")).__name__,
-                "params": params,
-                "fitted": state.describe(with_replay) | {"torso": self._torso_config()},
-            }
-            write_archive(file, content, state.arrays(with_replay))
+            torso = torso_config(state.model.learner.network.torso) if state.model.settings.get("torso") else None
+            fitted = state.describe(with_replay) | {"torso": torso}
+            content = {"class": self._library_class().__name__, "params": params, "fitted": fitted}
+            write_archive(file, content, state.model.arrays(with_replay))
 
-    def _restore(self, reader: Reader) -> None:
+    def read_state(self, reader: Reader, source: None = None) -> None:
         saved, settings = reader.manifest["fitted"], self._settings()
         arms, inputs = None if self.arms is None else Arms(self.arms), Inputs.restore(saved["inputs"], self._crossed)
         state = Fitted(arms, inputs, saved["seed"], lambda *arguments: self._make_model(settings, *arguments))
         state.restore(reader)
         self._adopt(state)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_state")
-
-    def __sklearn_clone__(self) -> Self:
-        params = self.get_params(deep=False)
-        return type(self)(
-            **{name: value if name == "torso" else copy.deepcopy(value) for name, value in params.items()}
-        )
-
-    def __getstate__(self) -> dict[str, Any]:
-        pickled: dict[str, Any] = {"params": self.get_params(deep=False)}
-        if self.__sklearn_is_fitted__():
-            self._write(file := io.BytesIO(), with_replay=True)
-            pickled |= {"file": file.getvalue(), "in_use": self._params_in_use}
-        return pickled
-
-    def __setstate__(self, pickled: Mapping[str, Any]) -> None:
-        if "file" in pickled:
-            self.__dict__.update(pickled["in_use"])
-            with reading(io.BytesIO(pickled["file"]), "the pickled bandit") as reader:
-                self._restore(reader)
-        self.__dict__.update(pickled["params"])
 
 
 def _names(arms: Arms | None) -> list | None:

@@ -9,12 +9,11 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from kerashyper import checks
-from kerashyper.archive import Reader
 from kerashyper.bandits.bandit import Bandit
 from kerashyper.bandits.inputs import Inputs
 from kerashyper.bandits.neural import Neural
 from kerashyper.bandits.ridge import Ridge
-from kerashyper.networks.user_torsos import SavedTorso, checked_torso, torso_config
+from kerashyper.networks.user_torsos import checked_torso
 
 _index_dim = partial(checks.whole, high=1024)
 
@@ -72,10 +71,6 @@ class HyperBandit(Bandit):
     def _make_model(self, settings: Bunch, inputs: Inputs, n_outputs: int, seed: np.random.SeedSequence) -> Neural:
         return Neural(inputs.shape, inputs.contexts.is_pixels, n_outputs, settings, seed)
 
-    def _torso_config(self) -> dict[str, Any] | None:
-        model = self._state.model
-        return None if model.settings.torso is None else torso_config(model.learner.torso.model)
-
 
 @dataclass(eq=False, repr=False)
 class LinearHyperBandit(Bandit):
@@ -114,18 +109,3 @@ class LinearHyperBandit(Bandit):
 
     def _make_model(self, settings: Bunch, inputs: Inputs, n_outputs: int, seed: np.random.SeedSequence) -> Ridge:
         return Ridge(inputs.width(), n_outputs, settings, seed)
-
-
-BANDITS: dict[str, Any] = {bandit.__name__: bandit for bandit in (HyperBandit, LinearHyperBandit)}
-
-
-def restore_bandit(reader: Reader, custom_objects: dict[str, Any] | None, torso: Callable | None) -> Bandit:
-    manifest = reader.manifest
-    params = dict(manifest["params"])
-    if (config := manifest["fitted"]["torso"]) is not None:
-        params["torso"] = torso or SavedTorso(config, custom_objects)
-    elif torso is not None:
-        raise ValueError("it was saved without a torso of its own, so `torso=` cannot be used")
-    bandit = BANDITS[manifest["class"]](**params)
-    bandit._restore(reader)
-    return bandit

@@ -70,9 +70,8 @@ class Fitted:
             inputs.contexts.check_room(new_in_contexts, model.can_grow)
             model.check_width(inputs.width(len(new_in_contexts), len(new_in_features)))
 
-        size = max(
-            min(NUMBERS_A_PIECE // (inputs.width(len(new_in_contexts), len(new_in_features)) + 1), model.rows_a_call), 1
-        )
+        width = inputs.width(len(new_in_contexts), len(new_in_features))
+        size = max(min(NUMBERS_A_PIECE // (width + 1), model.rows_a_call), 1)
         # A new category starts a new piece, so that a batch gives the same result as its rows one by one.
         starts = sorted({*range(0, len(chosen), size), *new_by_row})
         outputs = chosen if features is None else np.zeros_like(chosen)
@@ -99,14 +98,9 @@ class Fitted:
             "model": self.model.describe(with_replay),
         }
 
-    def arrays(self, with_replay: bool) -> dict[str, np.ndarray]:
-        return {f"model/{name}": array for name, array in self.model.arrays(with_replay).items()}
-
     def restore(self, reader: Reader) -> None:
         saved = reader.manifest["fitted"]
-        self.model.restore(
-            saved["model"], lambda arrays: reader.read_into({f"model/{k}": v for k, v in arrays.items()})
-        )
+        self.model.restore(saved["model"], reader)
         self.n_steps = saved["n_steps"]
         for name, rng in self._rngs.items():
             rng.bit_generator.state = saved["generators"][name]

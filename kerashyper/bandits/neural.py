@@ -1,24 +1,29 @@
 """The neural bandit's model: what it remembers, and when it learns."""
 
 import math
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from sklearn.utils import Bunch
 
-from kerashyper import checks
-from kerashyper.bandits.learner import Learner, default_torso
+from kerashyper import checks, migrations
+from kerashyper.archive import Groups, Reader
+from kerashyper.bandits.network import RewardNetwork, default_torso
 from kerashyper.bandits.scales import ContextScaler, RewardScaler
 from kerashyper.envs.observations import Part
 from kerashyper.indices import unit_vectors
+from kerashyper.learner import Learner, Scalars, Update
+from kerashyper.networks import Blueprint
+from kerashyper.replay import Layout, Replay, Seen
+from kerashyper.settings import Settings
 
 DEFAULT_ROWS, DEFAULT_BYTES = 100_000, 1 << 30
 MAX_WIDTH = 1_000_000
 NOISE_WINDOW, CALIBRATION_ROWS = 500, 512
 DEFAULT_RATE, DEFAULT_RATE_WITH_TORSO, RATE_STEPS = 5e-3, 1e-3, 200
 DECAY = 60.0
-_COUNTERS = ("n_rows", "n_updates", "n_errors", "updates_owed", "squared_error", "calibrate_at")
+_COUNTERS = ("n_errors", "updates_owed", "squared_error", "calibrate_at")
 
 
 class Neural:
@@ -27,44 +32,43 @@ class Neural:
     rows_a_call = 64
 
     def __init__(
-        self, shape: tuple[int, ...], is_pixels: bool, n_outputs: int, settings: Any, seed: np.random.SeedSequence
+        self, shape: tuple[int, ...], is_pixels: bool, n_outputs: int, settings: Bunch, seed: np.random.SeedSequence
     ) -> None:
         self.settings, self._n_outputs = settings, n_outputs
         names = ("weights", "perturbations", "batches")
         self.rngs = dict(zip(names, map(np.random.default_rng, seed.spawn(3)), strict=True))
-        self.n_rows = self.n_updates = self.n_errors = self.calibrate_at = 0
+        self.n_errors = self.calibrate_at = 0
         self.updates_owed, self.squared_error, self.rewards = 0.0, 0.25, RewardScaler()
         self.can_grow = settings.torso is None
         if self.can_grow or len(shape) == 1:
             shape, is_pixels = (max(math.prod(shape), 1),), False
         self._part = Part("vector", shape, "uint8" if is_pixels else "float32")
         self.check_width(math.prod(shape))
-        self.replay = self._empty_replay()
-        self.learner = self._new_learner()
+        self._build()
         # Scaled ids would be other ids.
-        takes_ids = any(weight.name == "embeddings" for weight in self.learner.torso.weights)
+        takes_ids = any(weight.name == "embeddings" for weight in self.learner.network.torso.weights)
         is_scaled = len(shape) == 1 and not takes_ids if settings.scale_contexts is None else settings.scale_contexts
         if is_scaled and len(shape) > 1:
             raise ValueError(f"`scale_contexts=True` needs flat contexts, but each has shape {shape}.")
         self.scaler = ContextScaler(shape[0], limits_length=self.can_grow) if is_scaled else None
 
-    def _new_learner(self) -> Learner:
-        rng, settings = self.rngs["weights"], self.settings
-        torso: Callable = settings.torso or default_torso(rng)
-        return Learner(self._part, self._n_outputs, settings.index_dim, torso, rng)
+    def _build(self) -> None:
+        rng, index_dim = self.rngs["weights"], self.settings.index_dim
+        settings, torso = Settings(index="gaussian", index_dim=index_dim), self.settings.torso or default_torso(rng)
+        network = RewardNetwork(Blueprint([self._part], self._n_outputs, settings, torso, rng))
+        self.learner = Learner(Update(network, settings), [self._part], with_target=False)
+        self.replay = Replay(Layout([self._part], 0, index_dim), self._capacity(math.prod(self._part.shape)))
+        self.configure(self.settings)
+
+    def configure(self, settings: Bunch) -> None:
+        self.settings = settings
+        self.learner.freeze({"prior_gain": np.array(settings.prior_scale, np.float32)})
 
     def _capacity(self, width: int) -> int:
-        row_bytes = self._row_bytes(width)
-        return self.settings.buffer_size or max(min(DEFAULT_ROWS, DEFAULT_BYTES // row_bytes), 1)
+        return self.settings.buffer_size or max(min(DEFAULT_ROWS, DEFAULT_BYTES // self._row_bytes(width)), 1)
 
     def _row_bytes(self, width: int) -> int:
         return width * np.dtype(self._part.dtype).itemsize + 8 * (2 + self.settings.index_dim)
-
-    def _empty_replay(self) -> dict[str, np.ndarray]:
-        """`terms` holds each row's output, reward and perturbation. Pages cost memory only once they are written."""
-        capacity = self._capacity(math.prod(self._part.shape))
-        contexts = np.zeros((capacity, *self._part.shape), self._part.dtype)
-        return {"contexts": contexts, "terms": np.zeros((capacity, 2 + self.settings.index_dim))}
 
     def check_width(self, width: int) -> None:
         if width > MAX_WIDTH:
@@ -78,14 +82,16 @@ class Neural:
             self._resize(max(128, 1 << (width - 1).bit_length()) if width < 1024 else width + 256)
 
     def _resize(self, width: int) -> None:
-        old_learner, old = self.learner, self.replay
-        kept = np.arange(max(self.n_rows - min(len(old["terms"]), self._capacity(width)), 0), self.n_rows)
+        narrow, old = self.learner.arrays(), self.replay
         self._part = self._part._replace(shape=(width,))
-        self.learner, self.replay = self._new_learner(), self._empty_replay()
-        self.learner.inherit(old_learner)
-        for name, column in self.replay.items():
-            column[: len(kept), : old[name].shape[1]] = old[name][kept % len(old[name])]
-        self.n_rows = len(kept)
+        self._build()
+        # The new inputs keep their fresh weights.
+        for name, array in (wide := self.learner.arrays()).items():
+            array[tuple(map(slice, narrow[name].shape))] = narrow[name]
+        self.learner.restore(wide)
+        for slot in old.oldest_first()[-self.replay.capacity :]:
+            (context,), arm, (reward,), perturbation, *_ = old.steps_at(slot)
+            self.replay.add(Seen([self._fitting(context[None], 1)[0]]), arm, reward, perturbation)
         if self.scaler:
             self.scaler.widen(width)
 
@@ -102,7 +108,7 @@ class Neural:
         size, pieces = 1 if len(x) == 1 else 16 if len(x) <= 48 else most, []
         for start in range(0, len(x), size):
             batch = self._fitting(x[start : start + size], size)
-            pieces.append(self.learner.coefficients(self._scaled(batch), self.settings.prior_scale))
+            pieces.append(self.learner.forward("greedy", [self._scaled(batch)]))
         coefficients = np.concatenate(pieces, dtype=np.float64)[: len(x)] * self.rewards.unit
         coefficients[..., 0] += self.rewards.centre
         return coefficients
@@ -120,12 +126,9 @@ class Neural:
         return math.sqrt(self.squared_error) * self.rewards.unit / 2 if given is None else given
 
     def learn(self, x: np.ndarray, outputs: np.ndarray, rewards: np.ndarray) -> None:
-        contexts, terms = self.replay["contexts"], self.replay["terms"]
         perturbations = unit_vectors(self.rngs["perturbations"], (len(x), self.settings.index_dim))
         for context, output, reward, z in zip(self._fitting(x, len(x)), outputs, rewards, perturbations, strict=True):
-            slot = self.n_rows % len(terms)
-            contexts[slot], terms[slot, :2], terms[slot, 2:] = context, (output, reward), z
-            self.n_rows += 1
+            slot = (self.replay.add(Seen([context]), output, reward, z) - 1) % self.replay.capacity
             self.rewards.watch(float(reward))
             if self.scaler and self.rewards.count >= self.calibrate_at:
                 self._calibrate(self.scaler)
@@ -133,17 +136,13 @@ class Neural:
             for number in range(int(n_updates)):
                 self._update(newest=None if number else slot)
 
-    @property
-    def _n_stored(self) -> int:
-        return min(self.n_rows, len(self.replay["terms"]))
-
     def _calibrate(self, scaler: ContextScaler) -> None:
         count = self.rewards.count
         self.calibrate_at = count + min(1 + count // 4, 4096)
         # A replay that was saved without its rows starts too empty to be a fair sample.
-        if self._n_stored >= min(count, CALIBRATION_ROWS, len(self.replay["terms"])):
-            rows = self.rngs["batches"].choice(self._n_stored, min(self._n_stored, CALIBRATION_ROWS), replace=False)
-            scaler.calibrate(self.replay["contexts"][rows])
+        if len(self.replay) >= min(count, CALIBRATION_ROWS, self.replay.capacity):
+            rows = self.rngs["batches"].choice(len(self.replay), min(len(self.replay), CALIBRATION_ROWS), replace=False)
+            scaler.calibrate(self.replay.steps_at(rows).observations[0])
 
     @property
     def _first_rate(self) -> float:
@@ -151,22 +150,20 @@ class Neural:
 
     def _update(self, newest: int | None) -> None:
         settings, unit = self.settings, self.rewards.unit
-        rows = (self.rngs["batches"].random(settings.batch_size) * self._n_stored).astype(np.intp)
+        rows = (self.rngs["batches"].random((1, settings.batch_size)) * len(self.replay)).astype(np.intp)
         if newest is not None:
-            rows[0] = newest
-        terms, noise = self.replay["terms"][rows], self.noise_scale / unit
-        terms[:, 1] = (terms[:, 1] - self.rewards.centre) / unit
-        terms[:, 2:] *= noise
-        self.n_updates += 1
-        count = min(self.rewards.count, len(self.replay["terms"]))
+            rows[0, 0] = newest
+        batch = self.replay.steps_at(rows)
+        returns = ((batch.returns - self.rewards.centre) / unit).astype(np.float32)
+        batch = batch._replace(observations=[self._scaled(batch.observations[0])], returns=returns)
+        count = min(self.rewards.count, self.replay.capacity)
         rate = self._first_rate * max(math.sqrt(RATE_STEPS / (RATE_STEPS + self.rewards.count)), 0.1)
         # A bandit that was saved without its rows would otherwise forget the rest while fitting the first few new ones.
-        rate *= min(self._n_stored / min(count, CALIBRATION_ROWS), 1)
+        rate *= min(len(self.replay) / min(count, CALIBRATION_ROWS), 1)
         # Noisy rewards need weight decay and clean ones are hurt by it. A user's torso may be pretrained, so gets none.
-        decay = DECAY * self.squared_error**2 / count if settings.torso is None else 0
-        x = self._scaled(self.replay["contexts"][rows])
-        error = self.learner.update(x, terms.astype(np.float32), [self.n_updates, rate, settings.prior_scale, decay])
-        if newest is not None and math.isfinite(error):
+        decay = DECAY * self.squared_error**2 / count if settings.torso is None else None
+        self.learner.learn(batch, Scalars(rate, self.noise_scale / unit, weight_decay=decay), self.rngs["batches"])
+        if newest is not None and math.isfinite(error := self.learner.figure("error")):
             self.n_errors += 1
             self.squared_error += (min(error**2, 1) - self.squared_error) / min(self.n_errors + 1, NOISE_WINDOW)
 
@@ -174,29 +171,29 @@ class Neural:
         return {
             "noise_scale": self.noise_scale,
             "learning_rate": self._first_rate,
-            "buffer_size": len(self.replay["terms"]),
+            "buffer_size": self.replay.capacity,
             "scale_contexts": self.scaler is not None,
         }
 
     def describe(self, with_replay: bool) -> dict[str, Any]:
-        counters = {name: getattr(self, name) for name in _COUNTERS} | ({} if with_replay else {"n_rows": 0})
-        return {"shape": self._part.shape, "counters": counters, "rewards": asdict(self.rewards)}
+        counters = {name: getattr(self, name) for name in _COUNTERS}
+        replay = self.replay.sizes() if with_replay else None
+        return {"shape": self._part.shape, "counters": counters, "rewards": asdict(self.rewards), "replay": replay}
 
-    def arrays(self, with_replay: bool) -> dict[str, np.ndarray]:
-        state, frozen = self.learner.arrays()
-        arrays = dict(zip(("weights", "first_moment", "second_moment"), state, strict=True))
-        arrays |= {f"frozen_{number}": array for number, array in enumerate(frozen)}
-        if self.scaler:
-            arrays |= {f"scaler/{name}": getattr(self.scaler, name) for name in ("centre", "factor", "gain")}
-        n_rows = self._n_stored if with_replay else 0
-        return arrays | {f"replay/{name}": column[:n_rows] for name, column in self.replay.items()}
+    def arrays(self, with_replay: bool) -> Groups:
+        scaler = {name: getattr(self.scaler, name) for name in ("centre", "factor", "gain") if self.scaler}
+        replay = self.replay.arrays() if with_replay else {}
+        return {"learner": self.learner.arrays(), "scaler": scaler, "replay": replay}
 
-    def restore(self, saved: dict[str, Any], read_into: Callable) -> None:
+    def restore(self, saved: dict[str, Any], reader: Reader) -> None:
         if self.can_grow and saved["shape"][0] > self._part.shape[0]:
             self.check_width(saved["shape"][0])
             self._resize(saved["shape"][0])
+        if reader.manifest["version"] < 3:
+            migrations.upgrade_bandit(reader, self.learner, self.replay)
         vars(self).update({name: saved["counters"][name] for name in _COUNTERS})
-        self.rewards = RewardScaler(**saved["rewards"])
-        read_into(arrays := self.arrays(with_replay=True))
-        frozen = [array for name, array in arrays.items() if name.startswith("frozen_")]
-        self.learner.assign(list(arrays.values())[:3], frozen)
+        self.rewards, arrays = RewardScaler(**saved["rewards"]), self.arrays(with_replay=False)
+        self.learner.restore(reader.read_into("learner", arrays["learner"]))
+        reader.read_into("scaler", arrays["scaler"])
+        if saved["replay"]:
+            self.replay.restore(saved["replay"], reader)

@@ -3,8 +3,10 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils import Bunch
 
 from kerashyper import checks
+from kerashyper.archive import Groups, Reader
 from kerashyper.indices import unit_vectors
 
 # Rounding errors build up in an inverse that is only ever corrected.
@@ -26,7 +28,7 @@ class Ridge:
 
     can_grow, rows_a_call = True, 1 << 16
 
-    def __init__(self, width: int, n_outputs: int, settings: Any, seed: np.random.SeedSequence) -> None:
+    def __init__(self, width: int, n_outputs: int, settings: Bunch, seed: np.random.SeedSequence) -> None:
         self.settings, self.n_updates, self._n_outputs = settings, 0, n_outputs
         self.rngs = dict(zip(("prior", "perturbations"), map(np.random.default_rng, seed.spawn(2)), strict=True))
         n_targets = 1 + settings.index_dim
@@ -167,11 +169,12 @@ class Ridge:
     def describe(self, with_replay: bool) -> dict[str, Any]:
         return {"n_updates": self.n_updates}
 
-    def arrays(self, with_replay: bool) -> dict[str, np.ndarray]:
-        return {
-            name: np.ascontiguousarray(value) for name, value in vars(self).items() if isinstance(value, np.ndarray)
-        }
+    def configure(self, settings: Bunch) -> None:
+        self.settings = settings
 
-    def restore(self, saved: dict[str, Any], read_into: Any) -> None:
-        read_into(arrays := self.arrays(True))
-        vars(self).update(arrays, n_updates=saved["n_updates"])
+    def arrays(self, with_replay: bool) -> Groups:
+        own = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return {"model": {name: np.ascontiguousarray(value) for name, value in own.items()}}
+
+    def restore(self, saved: dict[str, Any], reader: Reader) -> None:
+        vars(self).update(reader.read_into("model", self.arrays(True)["model"]), n_updates=saved["n_updates"])

@@ -9,6 +9,7 @@ from kerashyper.backend import Tensor
 from kerashyper.baselines.same_index import SameIndexAgent
 from kerashyper.layers import xavier
 from kerashyper.networks import Blueprint, NonlinearNetwork, QNetwork, Stack
+from kerashyper.networks.symbolic import affine
 from kerashyper.networks.torsos import zeros
 
 HIDDEN = 50
@@ -46,15 +47,19 @@ class Epinet(NonlinearNetwork):
 
     def values(self, inputs: list[Tensor], encoded: list[Tensor], indices: Tensor) -> Tensor:
         features, index = ops.cast(self.torso.features(encoded), "float32"), indices[:, 1:]
-        hidden = ops.matmul(ops.stop_gradient(features), self.from_features) + self.hidden_bias
+        hidden = affine(lambda x: ops.matmul(ops.stop_gradient(x), self.from_features) + self.hidden_bias, features)
         if self.input_kind == "state":
             hidden += ops.take(self.from_input, inputs[-1], axis=0)
         elif self.input_kind == "vector":
-            hidden += ops.matmul(inputs[-1], self.from_input)
+            hidden += affine(lambda x: ops.matmul(x, self.from_input), inputs[-1])
         hidden = ops.relu(hidden[:, None] + ops.matmul(index, self.from_index))
-        shape = (-1, index.shape[0], self.n_actions, self.index_dim)
-        epinet = ops.sum(ops.reshape(ops.matmul(hidden, self.kernel) + self.bias, shape) * index[:, None], axis=-1)
-        return self.head.learnt(features) + ops.transpose(epinet, (0, 2, 1))
+        outputs = affine(lambda x: ops.matmul(x, self.kernel) + self.bias, hidden)
+        outputs = ops.reshape(outputs, (-1, index.shape[0], self.n_actions, self.index_dim))
+        epinet = ops.sum(outputs * index[:, None], -1)
+        return affine(self.head.learnt, features) + ops.transpose(epinet, (0, 2, 1))
+
+    def output_weights(self) -> list[keras.Variable]:
+        return [*super().output_weights(), self.kernel, self.bias]
 
     def prior(self, inputs: list[Tensor]) -> Tensor:
         return self.prior_torso.coefficients(self.prior_torso.encode(inputs)) * (self.prior_scale * self.prior_gain)

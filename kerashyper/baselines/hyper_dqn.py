@@ -19,9 +19,7 @@ class HyperDQN(SameIndexAgent):
 
     def make_network(self, blueprint: Blueprint) -> QNetwork:
         settings, (torso, prior_torso) = blueprint.settings, blueprint.new_torsos()
-        seed = int(blueprint.rng.integers(2**63))
-        head = WithBias(blueprint.n_actions, settings.index_dim, settings.prior_scale, seed=seed, dtype="float32")
-        head.build((None, torso.width + 1))
+        head = blueprint.new_head(torso.width + 1, settings.prior_scale, kind=WithBias)
         # A prior bias is the same in every state, so it would be learnt away after crowding out the rest.
         head.prior_kernel.assign(head.prior_kernel.numpy() * ([[1]] * torso.width + [[0]]))
         return QNetwork(torso, head, prior_torso, n_actions=blueprint.n_actions, index_dim=settings.index_dim)

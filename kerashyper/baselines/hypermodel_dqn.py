@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+import keras
 from keras import ops
 
 from kerashyper.backend import Tensor
 from kerashyper.baselines.same_index import SameIndexAgent
 from kerashyper.networks import Blueprint, NonlinearNetwork, QNetwork, Stack
+from kerashyper.networks.symbolic import affine
 from kerashyper.settings import Settings
 
 FIRST_SPREAD = 0.1  # The size of B's first weights, relative to a's.
@@ -43,4 +45,7 @@ class WholeHypermodel(NonlinearNetwork):
 
     def values(self, inputs: list[Tensor], encoded: list[Tensor], indices: Tensor) -> Tensor:
         prior = self.priors.values(self.priors.encode(inputs), indices[:, 1:])
-        return self.torso.values(encoded, indices) + self.prior_scale * ops.stop_gradient(prior)
+        return self.torso.values(encoded, indices) + self.prior_scale * affine(ops.stop_gradient, prior)
+
+    def output_weights(self) -> list[keras.Variable]:
+        return [*super().output_weights(), self.priors.kernel]

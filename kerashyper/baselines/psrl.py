@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kerashyper.agents.tabular.agent import TabularAgent
-from kerashyper.agents.tabular.counts import Counts
-from kerashyper.agents.tabular.planning import Planner, TabularSettings
+from kerashyper.agents.tabular.planning import Counts, Planner, TabularSettings
 
 MAX_ENTRIES = 20_000_000
 

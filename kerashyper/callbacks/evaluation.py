@@ -40,9 +40,8 @@ class Evaluation(Callback):
     def on_fit_begin(self, agent: Agent, steps: int) -> None:
         self._round = agent.n_steps_ // self.every
         # An env that cannot be made should fail before training does any work.
-        made = agent.make_env(self.env)
-        if self.env is None:
-            made.close()
+        with agent.state_.connection.another(self.env, agent.state_.task):
+            pass
 
     def on_step(self, agent: Agent) -> None:
         if agent.n_steps_ // self.every == self._round:

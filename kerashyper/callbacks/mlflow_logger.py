@@ -99,9 +99,9 @@ class MLflowLogger(Callback):
     def _log_settings(self, agent: Agent) -> None:
         from mlflow.entities import Param, RunTag
 
-        source: Any = agent._connection.source
+        source: Any = agent.state_.connection.source
         env = source.given if isinstance(source.given, str) else getattr(source.given, "__name__", source.given)
-        described = {"agent": type(agent).__name__, "env": env, "seed": agent._fitted.seed}
+        described = {"agent": type(agent).__name__, "env": env, "seed": agent.state_.seed}
         if isinstance(agent, NeuralAgent):
             described["preset"] = agent.preset
         if source.kwargs:
@@ -129,9 +129,8 @@ class MLflowLogger(Callback):
     def _add_points(self, agent: Agent) -> None:
         """Each point is a mean over the episodes since the last, so short episodes cost no more to track."""
         step, now, history = agent.n_steps_, time.monotonic(), agent.history_
-        points = [
-            ("evaluation_return", each["return"], each["step"]) for each in agent.evaluations_[self._evaluations :]
-        ]
+        new = agent.evaluations_[self._evaluations :]
+        points = [("evaluation_return", each["return"], each["step"]) for each in new]
         if count := agent.n_episodes_ - self._episodes:
             points.append(("return", sum(history["return"][-count:]) / count, step))
         # These change slowly, so short runs log them less often.

@@ -44,6 +44,9 @@ class ActionCodec:
             raise ValueError(f"The action {action!r} is outside the action space {self.space}.")
         return number
 
+    def random(self, rng: np.random.Generator, allowed: np.ndarray | None) -> int:
+        return int(rng.integers(self.n) if allowed is None else rng.choice(np.flatnonzero(allowed)))
+
     def mask(self, observation: Any, given: Any, live: bool = True) -> np.ndarray | None:
         """Return which actions are allowed, from `given` or else the observation, or None if all are."""
         if given is None and isinstance(observation, dict | Mapping):
@@ -74,6 +77,10 @@ class ActionCodec:
         if mask.shape == (self.n,):
             return mask
         raise ValueError(f"The action mask has shape {mask.shape}, but {self.space} has {self.n} actions.")
+
+
+def best_action(values: np.ndarray, allowed: np.ndarray | None) -> int:
+    return int((values if allowed is None else np.where(allowed, values, -np.inf)).argmax())
 
 
 def _booleans(given: Any) -> np.ndarray:

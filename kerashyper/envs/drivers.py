@@ -12,7 +12,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from kerashyper.envs.atari import layers_of
+from kerashyper.envs.atari import MAX_GAME_STEPS, is_atari, layers_of
+
+DEFAULT_MAX_STEPS = 10_000
 
 
 class Outcome(NamedTuple):
@@ -152,9 +154,8 @@ class VectorDriver:
     def _reset(self, lanes: np.ndarray, **kwargs: Any) -> None:
         batch, info = _call(self.env.reset, _RESET, **kwargs)
         observations, info = self._split(batch, info)
-        self._started = [
-            checked_outcome(lane, observations[lane], _lane_info(info, lane)) for lane in np.flatnonzero(lanes).tolist()
-        ]
+        fresh = np.flatnonzero(lanes).tolist()
+        self._started = [checked_outcome(lane, observations[lane], _lane_info(info, lane)) for lane in fresh]
         self._ended = np.zeros(self.n_lanes, bool)
 
     def step(self, actions: list[Any]) -> list[Outcome]:
@@ -174,9 +175,8 @@ class VectorDriver:
                 observation, lane_info = info["final_obs"][lane], _lane_info(info.get("final_info", {}), lane)
             else:
                 self._ended[lane] = ended
-            outcomes.append(
-                checked_outcome(lane, observation, lane_info, rewards[lane], terminated[lane], truncated[lane])
-            )
+            results = rewards[lane], terminated[lane], truncated[lane]
+            outcomes.append(checked_outcome(lane, observation, lane_info, *results))
         return outcomes
 
     def _split(self, batch: Any, info: dict[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
@@ -202,6 +202,13 @@ Driver = SingleDriver | VectorDriver
 
 def make_driver(env: Any, seed: int, generator_state: dict[str, Any] | None = None) -> Driver:
     return VectorDriver(env, seed) if isinstance(env, VectorEnv) else SingleDriver(env, seed, generator_state)
+
+
+def step_limit(env: Any) -> int:
+    """The env's own time limit, if it declares one."""
+    limits = [getattr(layer, "_max_episode_steps", None) for layer in layers_of(env)]
+    limits += [env.spec and env.spec.max_episode_steps, is_atari(env) and MAX_GAME_STEPS]
+    return max((limit for limit in limits if limit), default=DEFAULT_MAX_STEPS)
 
 
 def fingerprint(env: Any) -> int:

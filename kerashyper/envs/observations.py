@@ -11,6 +11,7 @@ from gymnasium.vector.utils import batch_space, iterate
 MAX_STATES = 1_000_000
 MAX_VECTOR_WIDTH = 100_000
 Path = tuple[str | int, ...]
+Encoded = list[np.ndarray]
 
 
 class Part(NamedTuple):
@@ -53,7 +54,7 @@ class ObservationCodec:
         if not self.parts or 0 in self.parts[-1].shape:
             raise ValueError(f"The observation space {space} is empty.")
 
-    def encode(self, observation: Any) -> list[np.ndarray]:
+    def encode(self, observation: Any) -> Encoded:
         if self._is_state:
             path, leaf = self.others[0]
             value = _pick(observation, path)

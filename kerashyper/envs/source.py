@@ -1,6 +1,7 @@
 """Where envs come from: an id, an instance or a function."""
 
 import copy
+import inspect
 import json
 import warnings
 from typing import Any, NamedTuple
@@ -11,8 +12,10 @@ from gymnasium.wrappers import FrameStackObservation
 
 from kerashyper.envs import atari
 from kerashyper.envs.atari import layers_of
+from kerashyper.envs.space_config import space_from_config, space_to_config
 
 Env = gymnasium.Env | VectorEnv
+_SPACES = ("observation_space", "action_space")
 
 
 class Task(NamedTuple):
@@ -34,10 +37,16 @@ class Task(NamedTuple):
             member = getattr(env.unwrapped, "envs", [env])[0]
         else:
             spaces, member = (env.observation_space, env.action_space), env
-        frame_stack = any(
-            isinstance(layer, FrameStackObservation | atari.AtariVectorEnv) for layer in layers_of(member)
-        )
+        stackers = FrameStackObservation | atari.AtariVectorEnv
+        frame_stack = any(isinstance(layer, stackers) for layer in layers_of(member))
         return cls(*spaces, frame_stack, atari.sticky_actions(member) if atari.is_atari(member) else None)
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {name: space_to_config(getattr(self, name)) for name in _SPACES}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Task":
+        return cls._make(space_from_config(saved[name]) if name in _SPACES else saved[name] for name in cls._fields)
 
 
 class EnvSource:
@@ -57,6 +66,12 @@ class EnvSource:
     def open(self) -> Env:
         """The user's instance, or else a new env."""
         return _prepare(self.given if self.is_instance else self._make())
+
+    def lends(self, env: Env) -> bool:
+        """Whether `env` is the user's own: given as an instance, or one that their function only hands on."""
+        held = inspect.getclosurevars(self.given) if inspect.isfunction(self.given) else ({}, {})
+        candidates = (self.given, *held[0].values(), *held[1].values(), *self.kwargs.values())
+        return any(isinstance(each, Env) and each.unwrapped is env.unwrapped for each in candidates)
 
     def fresh(self) -> Env:
         """A new env, never the user's instance."""
@@ -114,7 +129,7 @@ def _prepare(env: Env) -> Env:
     if isinstance(env, VectorEnv):
         _check_vector_atari(env)
         return env
-    for name in ("observation_space", "action_space"):
+    for name in _SPACES:
         if not isinstance(getattr(env, name, None), gymnasium.Space):
             raise TypeError(f"The env {env} must have a gymnasium.spaces space as its `{name}`.")
     if atari.is_atari(env) and isinstance(env.action_space, gymnasium.spaces.Discrete):

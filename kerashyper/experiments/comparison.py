@@ -93,19 +93,14 @@ class Comparison:
     ) -> dict[str, pd.DataFrame]:
         """Write the tables as CSV and the figures as PNG, and return the tables. `curves` is from `read_curves`."""
         aggregates, improvements = self.aggregates(), self.improvements(baseline)
-        tables = {
-            "trials": self.trials,
-            "by_env": self.by_env(),
-            "aggregates": aggregates,
-            "improvements": improvements,
-        }
+        tables = {"trials": self.trials, "by_env": self.by_env()}
+        tables |= {"aggregates": aggregates, "improvements": improvements}
         figures = {"seeds": plots.seeds(self.trials, self.agents, self.metric)}
         if curves is not None and len(curves):
             figures["curves"] = plots.curves(curves, self.agents, curve_label)
         if len(aggregates):
-            figures["iqm"] = plots.bars(
-                _estimates(aggregates[aggregates.statistic == "IQM"]), f"IQM of normalised {self.metric}"
-            )
+            iqms = _estimates(aggregates[aggregates.statistic == "IQM"])
+            figures["iqm"] = plots.bars(iqms, f"IQM of normalised {self.metric}")
             figures["profiles"] = plots.profiles(self._scores, f"normalised {self.metric}")
         if len(improvements):
             label = f"probability of improvement on {improvements.baseline[0]}"

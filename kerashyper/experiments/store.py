@@ -31,6 +31,12 @@ class SweepStore:
         )
         self.run_id = run.info.run_id
         self._runs = {run.data.tags["trial.id"]: run for run in _children(client, self.experiment_id, self.run_id)}
+        started = (run.data for run in self._runs.values() if "seed" in run.data.params)
+        self._settings = {(data.tags["trial.agent"], data.tags["trial.env"]): data.params for data in started}
+
+    def settings_like(self, trial: Trial) -> dict[str, str]:
+        """What a trial that differs only in its seed has logged, if one has run."""
+        return self._settings.get((trial.agent_name, trial.env_name), {})
 
     def check(self, trial: Trial) -> None:
         """Refuse to pass off an earlier result as that of different settings."""

@@ -101,16 +101,9 @@ class Sweep:
         checks.whole("agents × envs × seeds", len(self.agents) * len(problems) * len(seeds), high=MAX_TRIALS)
         checks.whole("checkpoint_every", self.checkpoint_every)
         # Seeds change slowest, so that a sweep that is cut short still compares every agent.
+        steps = {name: checks.whole("steps", problem.steps or self.steps) for name, problem in problems.items()}
         return [
-            Trial(
-                agent_name,
-                env_name,
-                seed,
-                agent,
-                problem,
-                self.protocol,
-                checks.whole("steps", problem.steps or self.steps),
-            )
+            Trial(agent_name, env_name, seed, agent, problem, self.protocol, steps[env_name])
             for seed in seeds
             for env_name, problem in problems.items()
             for agent_name, agent in self.agents.items()
@@ -125,13 +118,11 @@ class Sweep:
                 run_id = store.schedule(trial)
                 # A trial that was deleted from the store gets a new run, and so must not find the old checkpoint.
                 own = folder / f"{folder_name(trial.name)}-{run_id[:6]}"
-                place = Placement(
-                    own, store.uri, self.experiment or self.name, run_id, self.checkpoint_every, verbose and is_alone
-                )
+                where = store.uri, self.experiment or self.name, run_id
+                place = Placement(own, *where, self.checkpoint_every, verbose and is_alone, store.settings_like(trial))
                 running[_submit(executor, trial, place)] = trial, place
-            progress = tqdm(
-                as_completed(running), self.name, len(running), unit=" trials", disable=is_alone or not verbose
-            )
+            is_quiet = is_alone or not verbose
+            progress = tqdm(as_completed(running), self.name, len(running), unit=" trials", disable=is_quiet)
             for future in progress:
                 self._record(future, *running.pop(future), store)
         finally:

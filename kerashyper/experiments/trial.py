@@ -102,6 +102,7 @@ class Placement:
     run_id: str
     checkpoint_every: int
     verbose: bool
+    earlier_settings: dict[str, str]  # Those of a trial of the same agent and env that has already run.
 
 
 class Stopwatch(Callback):
@@ -112,7 +113,7 @@ class Stopwatch(Callback):
 
     def on_step(self, agent: Agent) -> None:
         agent.metadata_["seconds"] = time.monotonic() - self._began
-        if agent._stop_requested:
+        if agent.state_.stop_requested:
             agent.metadata_["stopped_early"] = True
         if processes.stop_is_requested():
             raise KeyboardInterrupt
@@ -135,15 +136,19 @@ def run_trial(trial: Trial, place: Placement) -> dict[str, float] | None:
 def _run(trial: Trial, place: Placement) -> dict[str, float] | None:
     agent, checkpoint = trial.new_agent(), place.folder / "checkpoint.kh"
     agent = load_like(agent, checkpoint) if checkpoint.exists() else trial.protocol.begin(agent)
+    now = {name: str(value) for name, value in agent.settings_.items() if not checkpoint.exists()}
+    earlier = place.earlier_settings.items()
+    if changed := [f"{name} from {then} to {now[name]}" for name, then in earlier if now.get(name, then) != then]:
+        raise ValueError(
+            f"Defaults have changed since the earlier trials ran: {', '.join(changed)}. "
+            "Give the agent or the sweep a new name."
+        )
     agent.metadata_["mlflow_run_id"] = place.run_id
     logger = MLflowLogger(place.experiment, place.tracking_uri)
     watchers = [*trial.protocol.callbacks(agent, place.folder), Stopwatch()]
     steps = 0 if agent.metadata_.get("stopped_early") else max(trial.steps - agent.n_steps_, 0)
-    agent.partial_fit(
-        steps=steps,
-        callbacks=[*watchers, logger, Checkpoint(checkpoint, place.checkpoint_every)],
-        verbose=place.verbose,
-    )
+    callbacks = [*watchers, logger, Checkpoint(checkpoint, place.checkpoint_every)]
+    agent.partial_fit(steps=steps, callbacks=callbacks, verbose=place.verbose)
     if agent.interrupted_:
         return None
     (artifacts := place.folder / "artifacts").mkdir(exist_ok=True)

@@ -11,12 +11,11 @@ from gymnasium import spaces
 from keras import ops
 
 from kerashyper import checks
-from kerashyper.agents import Agent, NeuralAgent
+from kerashyper.agents import Agent
 from kerashyper.envs.actions import ActionCodec
 from kerashyper.envs.observations import ObservationCodec, Path
-from kerashyper.export import stock
-from kerashyper.networks import QNetwork
-from kerashyper.scaling import ObservationScaler
+from kerashyper.networks.symbolic import affine, with_weights
+from kerashyper.scaling import scaled
 
 MASK = "action_mask"
 
@@ -28,15 +27,14 @@ def to_keras(agent: Agent, *, masked: bool = False, values: bool = False) -> ker
     `Dict` or `Tuple` space, or a mask, the input is a dict of such batches, by the names in `model.input`.
 
     Args:
-        agent: `HyperFQI`, `DoubleDQN` or `HyperDQN`; or any agent whose observation is one `Discrete`.
+        agent: Any agent. If its observation is one `Discrete`, the model holds a table of its values.
         masked: Add an `"action_mask"` input, with 1 for each action that is allowed, in the order of `q_values`.
             A mask that is part of the observation always applies.
         values: Return each action's mean value, as `q_values` does, instead of the best action.
     """
     if not isinstance(agent, Agent):
         raise TypeError(f"Only an agent can become a Keras model. Received: {agent!r:.200}")
-    policy = agent._fitted.policy
-    codec, actions = policy.observations, policy.actions
+    codec, actions = agent.state_.observations, agent.state_.actions
     inputs = {path: _input(path, leaf) for path, leaf in codec.leaves}
     masks = [x for path, x in inputs.items() if path[:1] == (MASK,)]
     output = _mean_values(agent, inputs)
@@ -59,32 +57,30 @@ def _input(path: Path, leaf: Any) -> Any:
 
 
 def _mean_values(agent: Agent, inputs: dict[Path, Any]) -> Any:
-    policy = agent._fitted.policy
-    if (part := policy.observations.parts[0]).kind == "state":
-        ((path, leaf),) = policy.observations.leaves
-        checks.fits_in_memory("A table of every state's values", 16 * part.n_states * policy.actions.n, "")
-        table = np.empty((part.n_states, policy.actions.n), np.float32)
-        for start in range(0, part.n_states, 1024):
-            states = [[np.array(state, np.int32)] for state in range(part.n_states)[start : start + 1024]]
-            table[start : start + 1024] = [policy.moments(each)[0] for each in policy.appraise(states, greedy=True)]
-        return stock.lookup(inputs[path] - int(leaf.start), table)
-    if not isinstance(agent, NeuralAgent) or type(network := agent.network_) is not QNetwork:
-        raise ValueError(
-            f"The network of a {type(agent).__name__} has no form in Keras's own layers. `to_mlflow` takes any agent."
-        )
-    encoded = _encoded(policy.observations, inputs, policy.scaler)
-    return stock.mean_values(network, encoded, policy.learner.distribution.mean, policy.unit)
+    run = agent.state_
+    if n_states := run.observations.parts[0].n_states:
+        ((path, leaf),) = run.observations.leaves
+        checks.fits_in_memory("A table of every state's values", 16 * n_states * run.actions.n, "")
+        chunks = np.split(np.arange(n_states, dtype=np.int32)[:, None], range(1024, n_states, 1024))
+        table = np.concatenate([run.moments([*map(list, each)])[0] for each in chunks])
+        return _lookup(inputs[path] - int(leaf.start), table)
+    encoded = scaled(_encoded(run.observations, inputs), run.scaler.arrays() if run.scaler else {})
+    mean_index = ops.convert_to_tensor(run.learner.update.distribution.mean * np.float32(run.unit))
+    return affine(lambda coefficients: ops.sum(coefficients * mean_index, axis=-1), run.learner.publish().call(encoded))
 
 
-def _encoded(codec: ObservationCodec, inputs: dict[Path, Any], scaler: ObservationScaler | None) -> list:
-    """What `ObservationCodec.encode` and the scaler do, for a batch."""
+def _lookup(numbers: Any, table: np.ndarray) -> Any:
+    return with_weights(keras.layers.Embedding(*table.shape, dtype="float32"), numbers, [table.astype(np.float32)])
+
+
+def _encoded(codec: ObservationCodec, inputs: dict[Path, Any]) -> list:
+    """What `ObservationCodec.encode` does, for a batch."""
     encoded = []
     for path, leaf, part in codec.images:
         x = ops.transpose(inputs[path], (0, 1, 4, 2, 3)) if len(leaf.shape) == 4 else inputs[path]
         encoded.append(ops.reshape(x, (-1, *part.shape)))
     if pieces := [_vector(inputs[path], leaf) for path, leaf in codec.others]:
-        x = pieces[0] if len(pieces) == 1 else ops.concatenate(pieces, axis=1)
-        encoded.append(_scaled(x, scaler) if scaler else x)
+        encoded.append(pieces[0] if len(pieces) == 1 else ops.concatenate(pieces, axis=1))
     return encoded
 
 
@@ -105,26 +101,17 @@ def _vector(x: Any, leaf: Any) -> Any:
     return ops.concatenate([ops.cast(piece, "float32") for piece in pieces], axis=1)
 
 
-def _scaled(x: Any, scaler: ObservationScaler) -> Any:
-    # This is 2 arcsinh(x), which not every ONNX converter has. The limit keeps the square finite.
-    x = ops.multiply(ops.subtract(x, scaler.centre.copy()), scaler.factor.copy())
-    size = ops.minimum(ops.abs(x), 1e18)
-    return 2 * ops.sign(x) * ops.log(size + ops.sqrt(size * size + 1))
-
-
 def _best_action(values: Any, masks: list, actions: ActionCodec) -> Any:
     if masks:
         mask = ops.concatenate([ops.cast(_flat(each), "float32") for each in masks], axis=1)
         if len(masks) > 1 or mask.shape[1] != actions.n:
             # One mask for each dimension: an action is allowed unless one of its parts is forbidden.
             forbids = 1 - np.array([actions.flatten_mask(1 - row) for row in np.eye(mask.shape[1])], np.float32)
-            mask = 1 - stock.affine(1 - mask, forbids, np.zeros(actions.n, np.float32))
+            mask = 1 - affine(lambda forbidden: ops.matmul(forbidden, forbids), 1 - mask)
         values = ops.where(mask > 0.5, values, float(np.finfo(np.float32).min))
     # This is argmax. Keras's own looks at a zero's sign on JAX, with an operator that ONNX runtimes lack.
     is_best = values >= ops.max(values, axis=1, keepdims=True)
     first = ops.min(ops.where(is_best, np.arange(actions.n, dtype=np.float32), float(actions.n - 1)), axis=1)
     lowest = actions.members[0]
-    offsets = stock.lookup(
-        ops.cast(first, "int32"), (actions.members - lowest).reshape(actions.n, -1).astype(np.float32)
-    )
+    offsets = _lookup(ops.cast(first, "int32"), (actions.members - lowest).reshape(actions.n, -1))
     return ops.reshape(ops.add(ops.cast(offsets, "int32"), np.ravel(lowest).astype(np.int32)), (-1, *lowest.shape))

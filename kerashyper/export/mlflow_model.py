@@ -47,13 +47,8 @@ def _parts(agent: Agent | Bandit) -> Iterator[dict[str, Any]]:
         # A file that needs the user's classes must fail here, and not in the service.
         load(file)
         # The package travels with the model, so that a server needs no access to where it was installed from.
-        package = str(Path(__file__).parents[1])
-        yield {
-            "loader_module": __name__,
-            "data_path": str(file),
-            "code_paths": [package],
-            "pip_requirements": _requirements(),
-        }
+        code = {"loader_module": __name__, "code_paths": [str(Path(__file__).parents[1])]}
+        yield code | {"data_path": str(file), "pip_requirements": _requirements()}
 
 
 def _requirements() -> list[str]:

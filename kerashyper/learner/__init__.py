@@ -1,8 +1,7 @@
-"""The online, target and averaged weights, the optimizer's state, and the one compiled update."""
+"""The algorithm, in `update`, and the state and the compiled step that train a network by it."""
 
 from kerashyper.learner.learner import Learner
-from kerashyper.learner.minibatch import Terms
-from kerashyper.learner.same_index import SameIndexUpdate
-from kerashyper.learner.update import Update
+from kerashyper.learner.update import SameIndexUpdate, Scalars, Update
+from kerashyper.replay import Batch as Terms
 
-__all__ = ["Learner", "SameIndexUpdate", "Terms", "Update"]
+__all__ = ["Learner", "SameIndexUpdate", "Scalars", "Terms", "Update"]

@@ -1,77 +1,86 @@
 """The state of learning, and when each part of it changes."""
 
-import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
 from kerashyper import backend
+from kerashyper.archive import Arrays, flatten
 from kerashyper.backend import Tensor
-from kerashyper.learner.minibatch import Minibatch, Terms, pack
-from kerashyper.learner.update import LOSS_DECAY, State, Update
+from kerashyper.envs.observations import Encoded, Part
+from kerashyper.learner.step import LOSS_DECAY, Extras, State, Step, Tensors
+from kerashyper.learner.update import Scalars, Update
 from kerashyper.networks import QNetwork
 from kerashyper.networks.torsos import BuiltInTorso
 from kerashyper.replay import Batch
-from kerashyper.settings import Settings
+from kerashyper.scaling import scaled
 
 AVERAGE_PERIOD = 32  # Updates between two steps of the running average.
+_COUNTERS = ("n_updates", "synced_at", "averaged_at")
 
 
 class Learner:
-    """Trains a `QNetwork`. The weights live here as tensors, and `publish` copies them to the network."""
+    """Trains the network of an `Update`, for agents and for the neural bandit. The weights live here as tensors."""
 
-    def __init__(
-        self, network: QNetwork, settings: Settings, make_update: Callable[..., Update], convolutional: bool
-    ) -> None:
-        self.network, self._make_update, self._convolutional = network, make_update, convolutional
+    def __init__(self, update: Update, parts: list[Part], with_target: bool = True) -> None:
+        self.network, self._convolutional = update.network, any(len(part.shape) > 2 for part in parts)
         self.n_updates = self.synced_at = self.averaged_at = 0
-        self.configure(settings)
-        maths = self._maths
-        self._blend = backend.jit(_blend, donate=True)
+        self.configure(update)
+        self._blend, step = backend.jit(_blend, donate=True), self.step
+        weights = {name: variable.numpy() for name, variable in step.variables.items()}
+        self.frozen = _to_device({name: weights.pop(name) for name in step.frozen})
+        flat = np.zeros(sum(weights[name].size for name in step.dense), np.float32)
+        adam = {"count": np.int32(0), "first": flat, "second": flat}
+        if step.table:
+            table = weights[step.table]
+            adam |= {"table_second": np.zeros_like(table), "table_touched": np.zeros(len(table), np.int32)}
+        self.state: State = _to_device(State(weights, adam, dict.fromkeys(("loss", "error"), np.float32(0))))
+        self.target = _to_device(weights if with_target else {})
+        self.average = _to_device(weights if update.settings.average_over else {})
 
-        weights = [variable.numpy() for variable in maths.variables]
-        self._n_states = len(weights[0]) if maths.tables else 0
-        flat = np.zeros(sum(weight.size for weight in weights[len(maths.tables) :]), np.float32)
-        table_moments = [np.zeros_like(weights[0]), np.zeros(self._n_states, np.int32)] if maths.tables else []
-        self.state: State = _to_device(State(weights, [flat, flat], table_moments, np.int32(0), np.float32(0)))
-        self.target = _to_device(weights)
-        self.average = _to_device(weights) if settings.average_over else []
-        self.frozen = _to_device([variable.numpy() for variable in maths.frozen_variables])
-
-    def configure(self, settings: Settings) -> None:
-        self._maths = maths = self._make_update(self.network, settings)
-        self.settings, self.distribution, self.draw_loss_indices = settings, maths.distribution, maths.draw_loss_indices
-
+    def configure(self, update: Update) -> None:
+        """Take up another update of the same network. Everything is then compiled anew."""
+        self.step = step = Step(update)
+        self.update, network = update, self.network
         # Inside a compiled loop, XLA's own convolutions are ten times slower on a CPU.
-        unroll = self._convolutional and not isinstance(self.network.torso, BuiltInTorso)
+        unroll = self._convolutional and not isinstance(network.torso, BuiltInTorso)
 
-        def updates(state: State, target: list[Tensor], frozen: list[Tensor], batches: Minibatch) -> State:
-            return backend.fold(lambda state, batch: maths.step(state, target, frozen, batch), state, batches, unroll)
+        def updates(state: State, target: Tensors, frozen: Tensors, data: tuple) -> State:
+            one = partial(step, target=target, frozen=frozen, scalars=data[-1])
+            return backend.fold(lambda state, each: one(state, *each), state, data[:-1], unroll)
+
+        def forward(outputs: Callable, weights: Tensors, frozen: Tensors, data: tuple) -> Tensor:
+            with step.using(frozen | weights):
+                return outputs(scaled(data[0], frozen), *data[1:])
+
+        def exploring(inputs: list[Tensor]) -> Tensor:
+            prior = network.prior(inputs)
+            return ops.stack([update.with_bonus(network.coefficients(inputs, prior)), prior], axis=1)
 
         jit = partial(backend.jit, convolutional=self._convolutional)
-        self._updates, self._forward = jit(updates, donate=True), jit(maths.forward)
-        self._prior, self._sampled = (jit(partial(maths.calling, method)) for method in ("prior", "sampled"))
+        self._updates = backend.packed(updates, partial(jit, donate=True))
+        kinds: dict = {"greedy": network.call, "exploring": exploring, "prior": network.prior}
+        kinds["sampled"] = network.sampled
+        self._forward = {name: jit(partial(forward, function)) for name, function in kinds.items()}
 
-    def update(
-        self, batch: Batch, target_indices: np.ndarray, loss_indices: np.ndarray, unit: float, ceiling: float = math.inf
-    ) -> None:
-        """Make one update for each batch along the first axis. Nothing here waits for the device.
-
-        Rewards are divided by `unit`, and no next state counts as worth more than `ceiling` units.
-        """
-        settings, offsets = self.settings, -batch.priors
-        if self._maths.noise_scale or settings.relative_noise:
-            sizes = self._maths.noise_scale + settings.relative_noise * np.abs(batch.returns[..., None] / unit)
-            offsets[..., 1:] += sizes * batch.perturbations
-        own = batch.returns / unit, batch.discounts, np.full_like(batch.returns, ceiling), offsets
-        terms = Terms(*own, batch.next_priors, batch.next_allowed, target_indices, loss_indices, batch.perturbations)
-        self.state = self._updates(self.state, self.target, self.frozen, pack(batch, terms, self._n_states))
-        self.n_updates += len(batch.actions)
-        if self.n_updates - self.synced_at >= settings.target_period:
+    def learn(self, batches: Batch, scalars: Scalars, rng: np.random.Generator) -> None:
+        """Make one update for each batch along the first axis. Nothing here waits for the device."""
+        settings, (n_updates, size), owners, seeds = self.update.settings, batches.actions.shape, None, None
+        if self.step.table:
+            owner_of = np.empty((n_updates, self.step.variables[self.step.table].shape[0]), np.int32)
+            places = np.arange(n_updates)[:, None], batches.observations[0]
+            owner_of[places] = np.arange(size)
+            owners = owner_of[places]
+        if n_seeds := len(self.network.torso.seeds):
+            seeds = rng.integers(2**24, size=(n_updates, n_seeds, 2), dtype=np.int32)
+        scalars = Scalars(*(None if value is None else np.array(value, np.float32) for value in scalars))
+        with backend.seeded(None if seeds is None else int(seeds[0, 0, 0])):
+            self.state = self._updates(self.state, self.target, self.frozen, (batches, Extras(owners, seeds), scalars))
+        self.n_updates += n_updates
+        if self.target and self.n_updates - self.synced_at >= settings.target_period:
             self.target = self._blend(self.target, self.state.weights, np.array(settings.target_rate, np.float32))
             self.synced_at = self.n_updates
         if self.average and (elapsed := self.n_updates - self.averaged_at) >= AVERAGE_PERIOD:
@@ -81,67 +90,64 @@ class Learner:
             self.averaged_at = self.n_updates
 
     @property
-    def greedy_weights(self) -> list[Tensor]:
+    def _greedy_weights(self) -> Tensors:
         """The running average, whose greedy policy is steadier, once there is anything to average."""
         return self.average if self.average and self.n_updates > 10 * AVERAGE_PERIOD else self.state.weights
 
-    def forward(self, inputs: list[np.ndarray], weights: list[Tensor]) -> np.ndarray:
-        """The coefficients, the prior's share of them, and the coefficients with the bonus: (3, batch, ...)."""
-        return backend.to_numpy(self._forward(weights, self.frozen, inputs))
+    def forward(self, outputs: str, observations: Encoded, *more: np.ndarray) -> np.ndarray:
+        """Run the network on a batch of raw observations.
 
-    def prior(self, inputs: list[np.ndarray]) -> np.ndarray:
-        return backend.to_numpy(self._prior(self.state.weights, self.frozen, [inputs]))
+        `outputs` is `"greedy"` or `"prior"` for those coefficients; `"exploring"` for the coefficients with their
+        bonus, and beside them the prior's; or `"sampled"` for the values under the indices in `more`.
+        """
+        weights = self._greedy_weights if outputs == "greedy" else self.state.weights
+        return backend.to_numpy(self._forward[outputs](weights, self.frozen, (observations, *more)))
 
-    def sampled(self, inputs: list[np.ndarray], indices: np.ndarray) -> np.ndarray:
-        """The values of a `NonlinearNetwork`, of shape (batch, actions, indices)."""
-        return backend.to_numpy(self._sampled(self.state.weights, self.frozen, [inputs, indices]))
+    def freeze(self, arrays: Arrays) -> None:
+        self.frozen = self.frozen | _to_device(arrays)
 
-    def set_prior_gain(self, gain: float) -> None:
-        position = [variable is self.network.prior_gain for variable in self._maths.frozen_variables].index(True)
-        self.frozen[position] = _to_device(np.float32(gain))
+    def multiply(self, variables: list[keras.Variable], factor: float) -> None:
+        """Scale these variables, in every copy of the network."""
+        names = [name for name, own in self.step.variables.items() if any(own is other for other in variables)]
+        for tensors in (self.state.weights, self.target, self.average, self.frozen):
+            tensors |= {name: tensors[name] * factor for name in names if name in tensors}
 
     def publish(self) -> QNetwork:
         """Copy the weights of the greedy policy into the Keras network, and return it."""
-        variables = [*self._maths.variables, *self._maths.frozen_variables]
-        for variable, tensor in zip(variables, [*self.greedy_weights, *self.frozen], strict=True):
-            variable.assign(np.array(backend.to_numpy(tensor)))
+        tensors = self.frozen | self._greedy_weights
+        for name, variable in self.step.variables.items():
+            variable.assign(np.array(backend.to_numpy(tensors[name])))
         return self.network
 
-    def loss(self) -> float:
-        """A running mean over about 100 updates. Reading it waits for the device."""
-        return float(backend.to_numpy(self.state.loss)) / (1 - LOSS_DECAY ** max(self.n_updates, 1))
+    def figure(self, name: str) -> float:
+        """The `"loss"`, as a running mean over about 100 updates, or the `"error"`. It waits for the device."""
+        value = float(backend.to_numpy(self.state.figures[name]))
+        return value / (1 - LOSS_DECAY ** max(self.n_updates, 1)) if name == "loss" else value
 
-    def _groups(self) -> dict[str, list[Tensor]]:
-        return {
-            "online": self.state.weights,
-            "target": self.target,
-            "average": self.average,
-            "frozen": self.frozen,
-            "moments": self.state.moments,
-            "table_moments": self.state.table_moments,
-            "scalars": [self.state.count, self.state.loss],
-        }
+    def _groups(self) -> dict[str, Tensors]:
+        own = dict(zip(("online", "adam", "figures"), self.state, strict=True))
+        return own | {"target": self.target, "average": self.average, "frozen": self.frozen}
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {
-            f"{group}_{number}": np.array(backend.to_numpy(tensor), order="C")
-            for group, tensors in self._groups().items()
-            for number, tensor in enumerate(tensors)
-        }
+    def arrays(self) -> Arrays:
+        """Copies of all the state, by name."""
+        tensors = sorted(flatten(self._groups()).items())
+        arrays = {name: np.array(backend.to_numpy(tensor), order="C") for name, tensor in tensors}
+        for moment in ("adam/first", "adam/second"):
+            arrays |= {f"{moment}/{name}": part for name, part in self.step.split(arrays.pop(moment)).items()}
+        return arrays | {f"updates/{name}": np.array(getattr(self, name), np.int64) for name in _COUNTERS}
 
-    def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        groups = {
-            group: _to_device([arrays[f"{group}_{number}"] for number in range(len(tensors))])
-            for group, tensors in self._groups().items()
-        }
-        self.state = State(groups["online"], groups["moments"], groups["table_moments"], *groups["scalars"])
-        self.target, self.average, self.frozen = groups["target"], groups["average"], groups["frozen"]
+    def restore(self, arrays: Arrays) -> None:
+        for moment in ("adam/first", "adam/second"):
+            arrays = arrays | {moment: np.concatenate([arrays[f"{moment}/{name}"] for name in self.step.dense], None)}
+        for group, tensors in self._groups().items():
+            tensors |= _to_device({name: arrays[f"{group}/{name}"] for name in tensors})
+        vars(self).update({name: int(arrays[f"updates/{name}"]) for name in _COUNTERS})
 
 
-def _blend(old: list[Tensor], new: list[Tensor], rate: Tensor) -> list[Tensor]:
-    return [(1 - rate) * before + rate * after for before, after in zip(old, new, strict=True)]
+def _blend(old: Tensors, new: Tensors, rate: Tensor) -> Tensors:
+    return {name: (1 - rate) * before + rate * new[name] for name, before in old.items()}
 
 
-def _to_device(arrays: Any) -> Any:
+def _to_device(arrays: Tensor) -> Tensor:
     # Each gets memory of its own, because the update may overwrite it.
     return keras.tree.map_structure(lambda array: ops.convert_to_tensor(np.array(array)), arrays)

@@ -1,30 +1,25 @@
-"""The update, as a pure function of tensors. Nothing here knows how it is compiled."""
+"""The algorithm, as pure functions of tensors. Nothing here knows how it is compiled, or holds a weight."""
 
-import math
 from typing import NamedTuple
 
-import keras
 import numpy as np
 from keras import ops
 
-from kerashyper import backend, losses, optimizers
+from kerashyper import losses
 from kerashyper.backend import Tensor
 from kerashyper.indices import IndexDistribution
-from kerashyper.learner.minibatch import Minibatch, Terms, unpack
 from kerashyper.networks import QNetwork
+from kerashyper.replay import Batch
 from kerashyper.settings import Settings
 
-LOSS_DECAY = 0.99
 
+class Scalars(NamedTuple):
+    """Inputs of the compiled step, which may therefore differ at each call. Values are in the network's unit."""
 
-class State(NamedTuple):
-    """What an update changes. A sparsely updated table comes first in `weights`, and has its own moments."""
-
-    weights: list[Tensor]
-    moments: list[Tensor]  # Adam's first and second, each flat over all the dense weights.
-    table_moments: list[Tensor]  # Each row's second moment, and the update that last touched it.
-    count: Tensor
-    loss: Tensor
+    learning_rate: Tensor
+    noise_scale: Tensor
+    ceiling: Tensor = None  # The most that a next state counts as worth.
+    weight_decay: Tensor = None
 
 
 class Update:
@@ -33,46 +28,34 @@ class Update:
     def __init__(self, network: QNetwork, settings: Settings) -> None:
         self.network, self.settings, self.noise_scale = network, settings, settings.noise_scale
         self.distribution = IndexDistribution(settings.index, settings.index_dim)
-        table = network.torso.table if settings.sparse_updates else None
-        self.tables = [] if table is None else [table]
-        self.variables = self.tables + [variable for variable in network.trainable_weights if variable is not table]
-        self.frozen_variables = network.non_trainable_weights
 
-    def step(self, state: State, target: list[Tensor], frozen: list[Tensor], batch: Minibatch) -> State:
-        """One update: the whole algorithm."""
-        settings, network = self.settings, self.network
-        terms = unpack(batch.floats, settings, network.n_actions)
+    def objective(
+        self, learnt: Tensor, target: Tensor | None, selector: Tensor | None, terms: Batch, scalars: Scalars
+    ) -> tuple[Tensor, Tensor]:
+        """The whole algorithm: E_ξ (f(s, a, ξ) - y - σ zᵀξ)², where f(·, ξ) = (learnt + prior) · (1, ξ).
 
-        def next_outputs(weights: list[Tensor]) -> Tensor:
-            with self.using(weights, frozen):
-                learnt = self.outputs(batch.next_observations, network.torso.encode(batch.next_observations), terms)
-            return self.with_bonus(learnt + self.as_outputs(terms.next_priors, terms))
+        `learnt` is the online network's output at s. `target` and `selector` are the target and the online
+        network's at s'. Each is of shape (batch, actions, 1 + index_dim). Returns the loss and the errors.
+        """
+        # The prior never changes, so wherever there are no data f keeps its spread.
+        prediction = losses.taken(learnt, terms.actions) + self.as_outputs(terms.priors, terms)
 
-        # y = r + γⁿ max f⁻(s', a', ξ⁻). The maximum over a sampled function carries uncertainty backwards.
-        future = self.next_value(
-            next_outputs(target), next_outputs(state.weights) if settings.double_q else None, terms
-        )
-        wanted = self.wanted(terms.returns + terms.discounts * ops.minimum(future, terms.ceilings), terms)
-        taken = ops.cast(batch.integers[:, :1] == ops.arange(network.n_actions, dtype="int32"), "float32")
+        # y = r + γⁿ max f⁻(s', ·, ξ⁻). The maximum over a sampled function carries uncertainty backwards.
+        y = terms.returns
+        if target is not None:
+            next_prior = self.as_outputs(terms.next_priors, terms)
+            selector = None if selector is None else self.with_bonus(selector + next_prior)
+            future = self.next_value(self.with_bonus(target + next_prior), selector, terms)
+            y += terms.discounts * (future if scalars.ceiling is None else ops.minimum(future, scalars.ceiling))
 
-        # The gradient is taken for a table's rows in the batch, not for the whole table.
-        tables, dense = state.weights[: len(self.tables)], state.weights[len(self.tables) :]
-        rows = [ops.take(table, batch.observations[0], axis=0) for table in tables]
+        # Each step has a random unit vector z of its own, so m shrinks as σ/√N over N visits, as a posterior does.
+        sigma = scalars.noise_scale
+        if self.settings.relative_noise:
+            sigma += self.settings.relative_noise * ops.abs(terms.returns)
+        errors = prediction - self.wanted(y, sigma * terms.perturbations, terms)
+        return ops.mean(self.loss(errors, terms)), errors
 
-        def loss_of(tensors: list[Tensor]) -> Tensor:
-            with self.using([*tables, *tensors[len(rows) :]], frozen):
-                encoded = tensors[: len(rows)] or network.torso.encode(batch.observations)
-                errors = ops.sum(self.outputs(batch.observations, encoded, terms) * taken[:, :, None], axis=1) - wanted
-                loss = ops.mean(self.loss(errors, terms))
-                if settings.weight_penalty:
-                    loss += settings.weight_penalty * ops.mean(ops.square(network.head.kernel))
-                return sum((weight.regularizer(weight) for weight in self.variables if weight.regularizer), loss)
-
-        loss, gradients = backend.value_and_grad(loss_of, [*rows, *dense])
-        running_loss = LOSS_DECAY * state.loss + (1 - LOSS_DECAY) * loss
-        return self._descend(state._replace(count=state.count + 1, loss=running_loss), gradients, rows, batch)
-
-    def next_value(self, outputs: Tensor, selector: Tensor | None, terms: Terms) -> Tensor:
+    def next_value(self, outputs: Tensor, selector: Tensor | None, terms: Batch) -> Tensor:
         """The value of each next state, of shape (batch, 1).
 
         Args:
@@ -83,7 +66,7 @@ class Update:
         """
         return losses.best_value(outputs, terms.target_indices, terms.next_allowed > 0, selector)[:, None]
 
-    def loss(self, errors: Tensor, terms: Terms) -> Tensor:
+    def loss(self, errors: Tensor, terms: Batch) -> Tensor:
         """Each transition's loss, of shape (batch,), from (μ - y, m - σz), of shape (batch, 1 + index_dim)."""
         if self.settings.loss_samples:
             return losses.sampled_loss(errors, terms.loss_indices)
@@ -95,63 +78,50 @@ class Update:
             return coefficients
         return losses.add_bonus(coefficients, settings.bonus, settings.bonus_threshold * settings.prior_scale)
 
-    def outputs(self, inputs: list[Tensor], encoded: list[Tensor], terms: Terms) -> Tensor:
-        """What the loss is taken on, less the cached prior: here, the coefficients."""
+    def outputs(self, inputs: list[Tensor], encoded: list[Tensor], terms: Batch) -> Tensor:
+        """What the loss is taken on, less the prior: here, the coefficients."""
         return self.network.learnt(encoded)
 
-    def as_outputs(self, coefficients: Tensor, terms: Terms) -> Tensor:
+    def as_outputs(self, coefficients: Tensor, terms: Batch) -> Tensor:
         return coefficients
 
-    def wanted(self, y: Tensor, terms: Terms) -> Tensor:
-        """What `outputs` should be for the action taken: (y, σz), less the prior's share."""
-        return terms.offsets + y * ops.convert_to_tensor(np.eye(1, 1 + self.settings.index_dim, dtype=np.float32))
+    def wanted(self, y: Tensor, noise: Tensor, terms: Batch) -> Tensor:
+        """y + σ zᵀξ, in the form of `outputs`."""
+        return ops.concatenate([y, noise], axis=-1)
 
     def draw_loss_indices(self, rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
         return self.distribution.sample(rng, (*shape, self.settings.loss_samples))
 
-    def _descend(self, state: State, gradients: list[Tensor], rows: list[Tensor], batch: Minibatch) -> State:
-        rate, epsilon, count = self.settings.learning_rate, self.settings.adam_epsilon, state.count
-        flat = ops.concatenate([ops.reshape(gradient, (-1,)) for gradient in gradients[len(rows) :]])
-        squared_norm = ops.sum(flat * flat)
-        if rows:
-            owners = batch.integers[:, 1]
-            row_gradient = ops.take(ops.segment_sum(gradients[0], owners, owners.shape[0]), owners, axis=0)
-            squared_norm += ops.sum(row_gradient * gradients[0])
-        clip = optimizers.clip_factor(squared_norm)
 
-        weights, table_moments = [], []
-        if rows:
-            # A state that is in the batch twice writes the same values twice.
-            states = batch.observations[0]
-            second, touched = (ops.take(moment, states, axis=0) for moment in state.table_moments)
-            row_rate = rate * self.settings.table_boost
-            step, second = optimizers.row_adam(clip * row_gradient, second, count - touched, count, row_rate, epsilon)
-            news = rows[0] - step, second, ops.broadcast_to(count, touched.shape)
-            olds = state.weights[0], *state.table_moments
-            table, *table_moments = (
-                ops.scatter_update(old, states[:, None], new) for old, new in zip(olds, news, strict=True)
-            )
-            weights.append(table)
+class SameIndexUpdate(Update):
+    """Minimises (f(s, a, ξ) - r - σξᵀz - γⁿ max f⁻(s', ·, ξ))² for a few ξ that the whole batch shares.
 
-        step, *moments = optimizers.adam(clip * flat, state.moments[0], state.moments[1], count, rate, epsilon)
-        start = 0
-        for weight in state.weights[len(rows) :]:
-            size = math.prod(weight.shape)
-            weights.append(weight - ops.reshape(step[start : start + size], weight.shape))
-            start += size
-        return state._replace(weights=weights, moments=moments, table_moments=table_moments)
+    HyperFQI's target has an index of its own. Here it has the prediction's, so the loss has no closed form,
+    and the last axis of every output runs over the sampled indices instead of over the coefficients.
+    """
 
-    def forward(self, weights: list[Tensor], frozen: list[Tensor], inputs: list[Tensor]) -> Tensor:
-        with self.using(weights, frozen):
-            prior = self.network.prior(inputs)
-            coefficients = self.network.coefficients(inputs, prior)
-        return ops.stack([coefficients, prior, self.with_bonus(coefficients)])
+    def draw_loss_indices(self, rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+        indices = self.distribution.sample(rng, (shape[0], 1, self.settings.loss_samples))
+        return np.repeat(indices, shape[1], axis=1)
 
-    def calling(self, method: str, weights: list[Tensor], frozen: list[Tensor], arguments: list) -> Tensor:
-        with self.using(weights, frozen):
-            return getattr(self.network, method)(*arguments)
+    def indices(self, terms: Batch) -> Tensor:
+        return terms.loss_indices[0]
 
-    def using(self, weights: list[Tensor], frozen: list[Tensor]) -> keras.StatelessScope:
-        """Within this scope the network's variables have the given values."""
-        variables = [*self.variables, *self.frozen_variables]
-        return keras.StatelessScope(list(zip(variables, [*weights, *frozen], strict=True)))
+    def outputs(self, inputs: list[Tensor], encoded: list[Tensor], terms: Batch) -> Tensor:
+        return self.network.values(inputs, encoded, self.indices(terms))
+
+    def as_outputs(self, coefficients: Tensor, terms: Batch) -> Tensor:
+        return ops.tensordot(coefficients, ops.transpose(self.indices(terms)), 1)
+
+    def next_value(self, outputs: Tensor, selector: Tensor | None, terms: Batch) -> Tensor:
+        allowed = terms.next_allowed[:, :, None] > 0
+        if selector is None:
+            return ops.max(ops.where(allowed, outputs, -np.inf), axis=1)
+        best = ops.argmax(ops.where(allowed, selector, -np.inf), axis=1)
+        return ops.take_along_axis(outputs, best[:, None], axis=1)[:, 0]
+
+    def wanted(self, y: Tensor, noise: Tensor, terms: Batch) -> Tensor:
+        return y + ops.matmul(noise, ops.transpose(self.indices(terms)[:, 1:]))
+
+    def loss(self, errors: Tensor, terms: Batch) -> Tensor:
+        return ops.mean(ops.square(errors), axis=-1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from kerashyper.backend import Tensor
 from kerashyper.envs.observations import Part
-from kerashyper.layers import xavier
+from kerashyper.layers import HypermodelDense, xavier
 from kerashyper.networks.torsos import BuiltInTorso, Torso, zeros
 from kerashyper.networks.user_torsos import UserTorso
 from kerashyper.settings import Settings
@@ -48,6 +48,13 @@ class Blueprint:
         if isinstance(prior_torso, UserTorso):
             prior_torso.differ_from(torso, self.rng)
         return torso, prior_torso
+
+    def new_head(self, width: int, *scales: float, kind: type = HypermodelDense) -> HypermodelDense:
+        head = kind(
+            self.n_actions, self.settings.index_dim, *scales, seed=int(self.rng.integers(2**63)), dtype="float32"
+        )
+        head.build((None, width))
+        return head
 
     def new_point_head(self, torso: Torso) -> PointHead:
         head = PointHead(self.n_actions, kernel_initializer=xavier(self.rng), bias_initializer=zeros, dtype="float32")

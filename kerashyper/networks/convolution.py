@@ -1,51 +1,40 @@
 """A stack of convolutions that trains quickly where the backend's own do not."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import keras
 from keras import ops
 
 from kerashyper import backend
 from kerashyper.backend import Tensor
+from kerashyper.networks.symbolic import apply, is_symbolic
 
 
 class Convolutions(keras.layers.Layer):
-    """Unpadded convolutions with ReLU: (batch, height, width, channels) -> (batch, `width`).
+    """Unpadded `Conv2D` layers with ReLU, in turn: (batch, height, width, channels) -> (batch, `width`).
 
-    Args:
-        plan: The filters, kernel size and stride of each layer. A kernel size is a multiple of its stride.
+    Each kernel's size is a multiple of its stride.
     """
 
-    def __init__(
-        self,
-        image_shape: tuple[int, ...],
-        plan: list[tuple[int, int, int]],
-        kernel_initializer: Callable,
-        bias_initializer: Callable,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(autocast=False, **kwargs)
-        rows, columns, channels = image_shape
-        self.kernels, self.biases, self.strides = [], [], [stride for _, _, stride in plan]
-        for filters, size, stride in plan:
-            self.kernels.append(self.add_weight((size, size, channels, filters), kernel_initializer, name="kernel"))
-            self.biases.append(self.add_weight((filters,), bias_initializer, name="bias"))
-            rows, columns, channels = (rows - size) // stride + 1, (columns - size) // stride + 1, filters
-        self.width = math.prod((rows, columns, channels))
+    def __init__(self, image_shape: tuple[int, ...], layers: list[keras.layers.Conv2D]) -> None:
+        super().__init__(autocast=False, dtype=layers[0].dtype_policy)
+        self.layers, shape = layers, (1, *image_shape)
+        for layer in layers:
+            layer.build(shape)
+            shape = layer.compute_output_shape(shape)
+        self.width = math.prod(shape)
         self.built = True
 
-    def call(self, images: Tensor) -> Tensor:
-        by_matrices = backend.prefers_matrix_convolutions()
-        x = ops.cast(ops.transpose(images, (3, 1, 2, 0)) if by_matrices else images, self.compute_dtype)
-        for kernel, bias, stride in zip(self.kernels, self.biases, self.strides, strict=True):
-            kernel, bias = ops.cast(kernel, self.compute_dtype), ops.cast(bias, self.compute_dtype)
-            if by_matrices:
-                x = ops.relu(convolve_batch_last(x, kernel, stride) + bias[:, None, None, None])
-            else:
-                x = ops.relu(ops.conv(x, kernel, stride, data_format="channels_last") + bias)
-        return ops.reshape(ops.transpose(x, (3, 1, 2, 0)) if by_matrices else x, (-1, self.width))
+    def call(self, x: Tensor) -> Tensor:
+        if is_symbolic(x) or not backend.prefers_matrix_convolutions():
+            for layer in self.layers:
+                x = apply(layer, x)
+            return ops.reshape(x, (-1, self.width))
+        x = ops.cast(ops.transpose(x, (3, 1, 2, 0)), self.compute_dtype)
+        for layer in self.layers:
+            kernel, bias = ops.cast(layer.kernel, self.compute_dtype), ops.cast(layer.bias, self.compute_dtype)
+            x = ops.relu(convolve_batch_last(x, kernel, layer.strides[0]) + bias[:, None, None, None])
+        return ops.reshape(ops.transpose(x, (3, 1, 2, 0)), (-1, self.width))
 
 
 def convolve_batch_last(images: Tensor, kernel: Tensor, stride: int) -> Tensor:

@@ -27,12 +27,8 @@ class NonlinearNetwork(QNetwork):
         both = np.concatenate([half, half * np.array([1] + [-1] * settings.index_dim, np.float32)])
         self.reference = self.add_weight(both.shape, lambda *_, **__: both, trainable=False, name="reference")
 
-    def sampled(self, inputs: list[Tensor], indices: Tensor) -> Tensor:
-        """f(s, ·, ξ) with its prior, of shape (batch, actions, indices)."""
-        prior = ops.tensordot(self.prior(inputs), ops.transpose(indices), 1)
-        return self.values(inputs, self.torso.encode(inputs), indices) + prior
-
     def coefficients(self, inputs: list[Tensor], prior: Tensor) -> Tensor:
         values = self.sampled(inputs, ops.convert_to_tensor(self.reference))
-        moments = ops.stack([ops.mean(values, axis=-1), ops.std(values, axis=-1)], axis=-1)
+        mean = ops.mean(values, axis=-1, keepdims=True)
+        moments = ops.concatenate([mean, ops.sqrt(ops.mean(ops.square(values - mean), axis=-1, keepdims=True))], -1)
         return ops.pad(moments, [(0, 0), (0, 0), (0, self.index_dim - 1)])

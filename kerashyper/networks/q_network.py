@@ -8,13 +8,13 @@ import numpy as np
 from keras import ops
 
 from kerashyper.backend import Tensor
-from kerashyper.layers import HypermodelDense
 from kerashyper.networks.blueprint import Blueprint
+from kerashyper.networks.symbolic import affine, is_symbolic
 from kerashyper.settings import has_large_image
 
 
 class QNetwork(keras.Model):
-    """Maps encoded observations to coefficients, of shape (batch, actions, 1 + index_dim)."""
+    """Maps encoded, scaled observations to coefficients, of shape (batch, actions, 1 + index_dim)."""
 
     def __init__(self, torso: Any, head: Any, prior_torso: Any = None, *, n_actions: int, index_dim: int) -> None:
         super().__init__(name="q_network", dtype="float32", autocast=False)
@@ -27,21 +27,32 @@ class QNetwork(keras.Model):
 
     def learnt(self, encoded: list[Tensor]) -> Tensor:
         """The learnt coefficients, from the output of `torso.encode`."""
-        return self.head.learnt(self.torso.features(encoded))
+        return affine(self.head.learnt, self.torso.features(encoded))
 
     def prior(self, inputs: list[Tensor]) -> Tensor:
-        """The coefficients that never change, and that the replay therefore caches."""
+        """The coefficients that never change, and that the replay may therefore cache."""
         if self.prior_torso is None:
-            return ops.zeros((ops.shape(inputs[0])[0], self.n_actions, 1 + self.index_dim), "float32")
-        return self.head.prior(self.prior_torso.call(inputs)) * self.prior_gain
+            batch = 1 if is_symbolic(inputs) else ops.shape(inputs[0])[0]
+            return ops.zeros((batch, self.n_actions, 1 + self.index_dim), "float32")
+        return affine(lambda features: self.head.prior(features) * self.prior_gain, self.prior_torso.call(inputs))
+
+    def output_weights(self) -> list[keras.Variable]:
+        """The weights that multiply every value by a factor, when each of them is multiplied by it."""
+        last = self.head.trainable_weights if self.head is not None else [self.torso.kernel, self.torso.bias]
+        return last + ([] if self.prior_torso is None else [self.prior_gain])
 
     def prior_size(self, priors: np.ndarray) -> float:
         """What `scale_prior` makes equal to `prior_scale`: the root mean square of ‖m‖."""
         return np.sqrt(np.square(priors[..., 1:], dtype=float).sum(axis=-1).mean())
 
     def values(self, inputs: list[Tensor], encoded: list[Tensor], indices: Tensor) -> Tensor:
-        """f(s, ·, ξ) less the cached prior, of shape (batch, actions, n), for indices of shape (n, 1 + index_dim)."""
+        """f(s, ·, ξ) less the prior, of shape (batch, actions, n), for indices of shape (n, 1 + index_dim)."""
         return ops.tensordot(self.learnt(encoded), ops.transpose(indices), 1)
+
+    def sampled(self, inputs: list[Tensor], indices: Tensor) -> Tensor:
+        """Those values with the prior."""
+        prior = affine(lambda each: ops.tensordot(each, ops.transpose(indices), 1), self.prior(inputs))
+        return self.values(inputs, self.torso.encode(inputs), indices) + prior
 
     def coefficients(self, inputs: list[Tensor], prior: Tensor) -> Tensor:
         return self.learnt(self.torso.encode(inputs)) + prior
@@ -54,11 +65,7 @@ class QNetwork(keras.Model):
 def hypermodel_network(blueprint: Blueprint) -> QNetwork:
     settings, n_actions = blueprint.settings, blueprint.n_actions
     torso, prior_torso = blueprint.new_torsos()
-    seed = int(blueprint.rng.integers(2**63))
-    head = HypermodelDense(
-        n_actions, settings.index_dim, settings.prior_scale, settings.posterior_scale, seed=seed, dtype="float32"
-    )
-    head.build((None, torso.width))
+    head = blueprint.new_head(torso.width, settings.prior_scale, settings.posterior_scale)
     if has_large_image(blueprint.parts) and not settings.scale_prior:
         # On Atari the authors draw b and b⁰ by Xavier's rule, which makes them √2 long, and A⁰ a tenth as large.
         for kernel, spread in ((head.kernel, 1.0), (head.prior_kernel, 0.1)):

@@ -9,7 +9,8 @@ from keras import ops
 from kerashyper import checks
 from kerashyper.backend import Tensor
 from kerashyper.layers import xavier
-from kerashyper.networks.torsos import WIDTH, Torso, Untracked
+from kerashyper.networks.symbolic import affine, is_symbolic
+from kerashyper.networks.torsos import IS_TRAINING, WIDTH, Torso, Untracked, training
 from kerashyper.networks.user_torsos import UserTorso
 
 BYTES_A_WEIGHT = 32  # The weight, its target, average, gradient, moments and temporary copies.
@@ -38,12 +39,12 @@ class Stack(Torso):
         for torso in torsos:
             if isinstance(torso, UserTorso):
                 torso.differ_from(reference, rng)
-        # The first copy lends its computation. Its own variables are never read again.
+        # The first copy lends its computation, and its variables take each copy's values in turn.
         self._template, self.width = Untracked(first), first.width
         self.stacked, self._lent = [], Untracked([])
 
-        def add(values: np.ndarray, trainable: bool = True) -> keras.Variable:
-            return self.add_weight(values.shape, lambda *_, **__: values, trainable=trainable, autocast=False)
+        def add(values: np.ndarray, **options: object) -> keras.Variable:
+            return self.add_weight(values.shape, lambda *_, **__: values, autocast=False, **options)
 
         for copies in zip(*(torso.weights for torso in torsos), strict=True):
             trainable = copies[0].trainable
@@ -51,7 +52,7 @@ class Stack(Torso):
             if copies[0] is first.table:
                 self.table = add(np.concatenate(values, axis=1))
             else:
-                self.stacked.append(add(np.stack(values), trainable))
+                self.stacked.append(add(np.stack(values), trainable=trainable, regularizer=copies[0].regularizer))
                 self._lent.value.append(copies[0])
         self.kernel = add(np.stack([xavier(rng)((self.width, n_actions)) * np.float32(scale) for scale in scales]))
         self.bias = add(np.zeros((self.count, n_actions), np.float32))
@@ -60,6 +61,15 @@ class Stack(Torso):
     @property
     def model(self) -> keras.Model | None:
         return getattr(self._template.value, "model", None)
+
+    @property
+    def statistics(self) -> list[keras.Variable]:
+        changed = [id(variable) for variable in self._template.value.statistics]
+        return [own for own, lent in zip(self.stacked, self._lent.value, strict=True) if id(lent) in changed]
+
+    @property
+    def seeds(self) -> list[keras.Variable]:
+        return self._template.value.seeds
 
     def coefficients(self, encoded: list[Tensor]) -> Tensor:
         """A mean of 0, and then each copy's output."""
@@ -83,9 +93,33 @@ class Stack(Torso):
                 for weight, fixed in zip(weights, is_fixed, strict=True)
             ]
 
-        def one(own: list[Tensor]) -> Tensor:
+        def one(own: list[Tensor], seeds: list[Tensor]) -> tuple[Tensor, keras.StatelessScope]:
             kernel, bias, *rows = own[len(variables) :]
-            with keras.StatelessScope(list(zip(variables, own, strict=False))):
-                return ops.matmul(ops.cast(template.features(rows or encoded), "float32"), kernel) + bias
+            pairs = [*zip(variables, own, strict=False), *zip(self.seeds, seeds, strict=False)]
+            with keras.StatelessScope(pairs) as scope:
+                return ops.matmul(ops.cast(template.features(rows or encoded), "float32"), kernel) + bias, scope
 
-        return ops.transpose(ops.vectorized_map(one, weights), (1, 2, 0))
+        if is_symbolic(encoded):
+            return ops.stack([self._exported(encoded, own) for own in zip(*map(ops.unstack, weights), strict=True)], -1)
+        if not (self.trainable and IS_TRAINING.get() and (self.seeds or self.statistics)):
+            with training(False):
+                return ops.transpose(ops.vectorized_map(lambda own: one(own, [])[0], weights), (1, 2, 0))
+
+        # Each copy draws its own random numbers and keeps its own statistics, which a vectorized map cannot do.
+        outputs: list[Tensor] = []
+        scopes: list[keras.StatelessScope] = []
+        seeds = [ops.convert_to_tensor(seed) for seed in self.seeds]
+        for own in zip(*map(ops.unstack, weights), strict=True):
+            output, scope = one(list(own), seeds)
+            outputs, scopes = [*outputs, output], [*scopes, scope]
+            seeds = [scope.get_current_value(seed) for seed in self.seeds]
+        for stacked, lent in zip(self.stacked, variables, strict=True):
+            if any(stacked is each for each in self.statistics):
+                new = ops.stack([scope.get_current_value(lent) for scope in scopes])
+                stacked.assign(new if mixtures is None else ops.broadcast_to(ops.mean(new, axis=0), stacked.shape))
+        return ops.stack(outputs, axis=-1)
+
+    def _exported(self, encoded: list[Tensor], own: tuple[Tensor, ...]) -> Tensor:
+        for variable, value in zip(self._lent.value, own, strict=False):
+            variable.assign(value)
+        return affine(lambda x: ops.matmul(x, own[-2]) + own[-1], self._template.value.features(encoded))

@@ -1,6 +1,9 @@
 """The built-in torsos. All their weights are drawn in NumPy."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import keras
@@ -12,10 +15,22 @@ from kerashyper.backend import Tensor
 from kerashyper.envs.observations import Part
 from kerashyper.layers import xavier
 from kerashyper.networks.convolution import Convolutions
+from kerashyper.networks.symbolic import apply
 from kerashyper.settings import NATURE_MIN_SIDE, has_large_image
 
 WIDTH = 64
 MAX_SIDE = 128
+IS_TRAINING = ContextVar("is_training", default=False)
+
+
+@contextmanager
+def training(is_on: bool) -> Iterator[None]:
+    """Within this, a trainable torso is in training mode. It reaches through networks that take no such argument."""
+    token = IS_TRAINING.set(is_on)
+    try:
+        yield
+    finally:
+        IS_TRAINING.reset(token)
 
 
 def zeros(shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
@@ -28,6 +43,16 @@ class Torso(keras.layers.Layer):
 
     width: int
     table: keras.Variable | None = None
+
+    @property
+    def statistics(self) -> list[keras.Variable]:
+        """The weights that a pass in training mode changes."""
+        return []
+
+    @property
+    def seeds(self) -> list[keras.Variable]:
+        """The states of the generators that such a pass draws from."""
+        return []
 
     def encode(self, inputs: list[Tensor]) -> list[Tensor]:
         return inputs if self.table is None else [ops.take(self.table, inputs[0], axis=0)]
@@ -67,9 +92,8 @@ class BuiltInTorso(Torso):
         self.built = True
 
     def _dense(self, width: int, units: int, rng: np.random.Generator) -> keras.layers.Dense:
-        layer = keras.layers.Dense(
-            units, kernel_initializer=xavier(rng), bias_initializer=zeros, dtype=self.dtype_policy
-        )
+        drawn = {"kernel_initializer": xavier(rng), "bias_initializer": zeros}
+        layer = keras.layers.Dense(units, **drawn, dtype=self.dtype_policy)
         layer.build((None, width))
         return layer
 
@@ -81,21 +105,24 @@ class BuiltInTorso(Torso):
             plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
         else:
             plan = [(16, 4, 2), (16, 3, 1)] if min(height, width) > 16 else [(16, 3, 1)]
-        layers = [Convolutions((height, width, channels), plan, xavier(rng), zeros, dtype=self.dtype_policy)]
+        options = {"data_format": "channels_last", "dtype": self.dtype_policy}
+        drawn = {"activation": "relu", "kernel_initializer": xavier(rng), "bias_initializer": zeros}
+        convolutions = [keras.layers.Conv2D(*each, **drawn, **options) for each in plan]
+        layers = [Convolutions((height, width, channels), convolutions)]
         if max(pool) > 1:
-            layers.insert(0, keras.layers.AveragePooling2D(pool, data_format="channels_last", dtype=self.dtype_policy))
+            layers.insert(0, keras.layers.AveragePooling2D(pool, **options))
         return layers, layers[-1].width
 
     def features(self, encoded: list[Tensor]) -> Tensor:
         pieces = []
         for part, layers, x in zip(self.parts.value, self.branches, encoded, strict=True):
-            x = ops.cast(channels_last(x, part), self.compute_dtype)
+            x = ops.cast(channels_last(x, part), "float32")
             for layer in layers:
-                x = layer(x)
+                x = layer.call(x) if isinstance(layer, Convolutions) else apply(layer, x)
             if part.kind == "state":
-                x = x + ops.cast(self.bias, self.compute_dtype)
+                x = x + self.bias
             pieces.append(min_max(x) if part.kind == "image" else ops.relu(x))
-        x = self.last(pieces[0] if len(pieces) == 1 else ops.concatenate(pieces, axis=1))
+        x = apply(self.last, pieces[0] if len(pieces) == 1 else ops.concatenate(pieces, axis=1))
         return ops.relu(standardize(ops.cast(x, "float32")) if self.layer_norm else x)
 
 

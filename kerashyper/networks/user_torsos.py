@@ -10,9 +10,11 @@ import keras
 import numpy as np
 from keras import ops
 
+from kerashyper import backend
 from kerashyper.backend import Tensor
 from kerashyper.envs.observations import Part
-from kerashyper.networks.torsos import Torso, Untracked, channels_last
+from kerashyper.networks.symbolic import apply
+from kerashyper.networks.torsos import IS_TRAINING, Torso, Untracked, channels_last, training
 
 
 class UserTorso(Torso):
@@ -33,19 +35,34 @@ class UserTorso(Torso):
                 "End it with Flatten or a pooling layer."
             )
         self.model, self.width = model, output.shape[1]
+        weights = {id(weight) for weight in model.weights}
+        self._seeds = Untracked([each for each in model.variables if id(each) not in weights])
+        self._changed = Untracked(None)
         self.built = True
 
-    def features(self, encoded: list[Tensor]) -> Tensor:
-        return self.model(self.model_inputs(encoded), training=False)
+    @property
+    def statistics(self) -> list[keras.Variable]:
+        if self._changed.value is None:
+            candidates = [each for each in self.non_trainable_weights if "float" in each.dtype]
+            # Only a pass tells a layer's running statistics from the weights that the user has frozen.
+            with keras.StatelessScope() as scope, training(True), backend.seeded(0):
+                if candidates:
+                    self.features([ops.zeros((2, *part.shape), part.dtype) for part in self.parts.value])
+            self._changed.value = [each for each in candidates if scope.get_current_value(each) is not None]
+        return self._changed.value
 
-    def model_inputs(self, encoded: list[Tensor]) -> Any:
+    @property
+    def seeds(self) -> list[keras.Variable]:
+        return self._seeds.value
+
+    def features(self, encoded: list[Tensor]) -> Tensor:
         inputs = []
         for part, x in zip(self.parts.value, encoded, strict=True):
             # torch's own one_hot reads its input's values, which a recording cannot do.
             is_state = part.kind == "state"
             x = ops.equal(x[:, None], ops.arange(part.n_states, dtype="int32")) if is_state else channels_last(x, part)
             inputs.append(ops.cast(x, "float32") / 255 if part.dtype == "uint8" else ops.cast(x, "float32"))
-        return _one_or_all(inputs)
+        return apply(self.model, _one_or_all(inputs), training=self.trainable and IS_TRAINING.get())
 
     def differ_from(self, other: Any, rng: np.random.Generator) -> None:
         """Redraw the weights that seeded initializers made equal to `other`'s. Frozen ones may stay equal."""
@@ -86,8 +103,10 @@ def checked_torso(name: str, torso: Any) -> Callable | None:
     return torso
 
 
-def torso_config(model: keras.layers.Layer) -> dict[str, Any]:
-    """What `SavedTorso` is made from."""
+def torso_config(torso: Torso) -> dict[str, Any] | None:
+    """What `SavedTorso` is made from, or None for a built-in torso."""
+    if (model := getattr(torso, "model", None)) is None:
+        return None
     try:
         return keras.saving.serialize_keras_object(model)
     except (NotImplementedError, TypeError, ValueError) as error:

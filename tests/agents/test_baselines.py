@@ -10,7 +10,7 @@ from keras import ops
 
 from kerashyper import HyperFQI, load
 from kerashyper.baselines import BootstrappedDQN, EpinetDQN, HyperDQN, HyperModelDQN
-from kerashyper.learner import Update
+from kerashyper.learner import Scalars, Update
 from kerashyper.replay import Batch
 from tests.support import Sampled, collector, fitted
 
@@ -22,25 +22,22 @@ MEMBERS = np.float32([[1, 1, 0], [1, 0, 1]])
 
 def learner_of(kind, **settings):
     agent = kind(preset="paper", index_dim=2, double_q=False, random_state=0, **settings)
-    return agent.setup(spaces.Box(-1, 1, (2,)), spaces.Discrete(2))._state.learner
+    return agent.setup(spaces.Box(-1, 1, (2,)), spaces.Discrete(2)).state_.learner
 
 
 def loss_of_one_update(learner, target_indices, loss_indices):
     """Action 1 is taken HERE, pays 2 and leads THERE, with a discount of a half."""
-    here, there = (learner.prior([x])[None] for x in (HERE, THERE))
-    ones = np.ones((1, 1), np.float32)
+    ones = np.ones((1, 1, 1), np.float32)
     batch = Batch(
-        [HERE[None]], np.ones((1, 1), np.int32), here[:, :, 1], PERTURBATION[None, None], 2 * ones, 0.5 * ones,
-        [THERE[None]], there, np.ones((1, 1, 2), bool),
+        [HERE[None]], np.ones((1, 1), np.int32), 2 * ones, PERTURBATION[None, None], 0.5 * ones, [THERE[None]],
+        ones.repeat(2, 2), target_indices=target_indices[None, None], loss_indices=loss_indices[None, None],
     )  # fmt: skip
-    learner.update(batch, target_indices[None, None], loss_indices[None, None], 1.0)
-    return learner.loss()
+    learner.learn(batch, Scalars(1e-3, learner.update.noise_scale), np.random.default_rng(0))
+    return learner.figure("loss")
 
 
 def values(learner, x, indices):
-    if hasattr(learner.network, "sampled"):
-        return learner.sampled([x], indices)[0]
-    return learner.forward([x], learner.state.weights)[0, 0] @ indices.T
+    return learner.forward("sampled", [x], indices)[0]
 
 
 @pytest.mark.parametrize("kind", [HyperDQN, EpinetDQN, HyperModelDQN])
@@ -61,7 +58,7 @@ def test_a_member_learns_only_from_its_own_half_and_shares_no_weight():
 
 def test_lsvi_phe_maximises_over_all_members_and_perturbs_each_ones_reward():
     learner = learner_of(BootstrappedDQN, optimism=2, bootstrap=False, noise_scale=3.0)
-    assert (learner.distribution.sample(np.random.default_rng(0), (50, 2)).sum(axis=1) == [2, 1, 1]).all()
+    assert (learner.update.distribution.sample(np.random.default_rng(0), (50, 2)).sum(axis=1) == [2, 1, 1]).all()
     targets = 2 + 3 * np.sqrt(2) * PERTURBATION + 0.5 * values(learner, THERE, MEMBERS).max()
     expected = np.square(values(learner, HERE, MEMBERS)[1] - targets).sum()
     assert loss_of_one_update(learner, MEMBERS, MEMBERS[:0]) == pytest.approx(expected, rel=1e-4)
@@ -80,7 +77,7 @@ def test_the_whole_hypermodel_is_an_mlp_whose_every_weight_is_linear_in_the_inde
 def test_no_gradient_reaches_the_features_through_the_epinet():
     learner = learner_of(EpinetDQN, loss_samples=2)
     network, arrays = learner.network, learner.arrays()
-    names = {id(weight): f"online_{number}" for number, weight in enumerate(network.trainable_weights)}
+    names = {id(learner.step.variables[name]): f"online/{name}" for name in learner.step.dense}
     # With the base network's last layer at zero, the epinet is the only way back to the torso.
     arrays[names[id(network.head.kernel)]][:] = 0
     learner.restore(arrays)

@@ -121,8 +121,9 @@ def test_history_holds_true_returns(kind):
 
 
 def test_a_fixed_parameter_says_so(kind):
-    with pytest.raises(ValueError, match="`gamma` cannot change"):
-        collector(steps=0, kind=kind).set_params(gamma=0.5).partial_fit(steps=1)
+    name = "buffer_size" if issubclass(kind, NeuralAgent) else "horizon"
+    with pytest.raises(ValueError, match=f"`{name}` cannot change"):
+        collector(steps=0, kind=kind).set_params(**{name: 500}).partial_fit(steps=1)
 
 
 def test_a_wider_vector_env_must_fit_the_replay_too():
@@ -134,10 +135,10 @@ def test_a_wider_vector_env_must_fit_the_replay_too():
 def test_set_params_reaches_a_run_or_says_that_it_cannot(kind):
     agent = kind("CartPole-v1", **QUICK | {"updates_per_step": 0}).partial_fit(steps=40, verbose=False)
     assert agent.set_params(updates_per_step=2).partial_fit(steps=5, verbose=False).n_updates_ == 10
-    with pytest.raises(ValueError, match="`gamma` cannot change"):
-        agent.set_params(gamma=0.5).partial_fit(steps=1)
+    with pytest.raises(ValueError, match="`layer_norm` cannot change"):
+        agent.set_params(layer_norm=False).partial_fit(steps=1)
     with pytest.raises(ValueError, match="trained on"):
-        agent.set_params(gamma=None).partial_fit("Acrobot-v1")
+        agent.set_params(layer_norm=None).partial_fit("Acrobot-v1")
     assert agent.partial_fit(steps=1, verbose=False).n_steps_ == 46
 
 

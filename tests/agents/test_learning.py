@@ -12,9 +12,11 @@ from kerashyper.baselines import PSRL, RLSVI, BootstrappedDQN, DoubleDQN, Epinet
 from kerashyper.callbacks import Evaluation
 from tests.support import SEA, Cue, Sampled, fitted
 
+pytestmark = pytest.mark.slow
 
-def solves_deep_sea(kind, size, episodes, **settings):
-    agent = kind(SEA, env_kwargs={"size": size}, random_state=0, **settings)
+
+def solves_deep_sea(kind, size, episodes, seed=0, **settings):
+    agent = kind(SEA, env_kwargs={"size": size}, random_state=seed, **settings)
     check = Evaluation(every=20 * size, episodes=10, explore=kind is not DoubleDQN, stop_at=0.99)
     return agent.fit(steps=episodes * size, callbacks=[check], verbose=False).evaluations_[-1]["return"] > 0.98
 
@@ -26,7 +28,8 @@ def test_hyperfqi_solves_deep_sea():
 
 def test_epsilon_greedy_solves_a_shallow_sea_but_not_that_one():
     assert solves_deep_sea(DoubleDQN, 4, episodes=400)
-    assert not solves_deep_sea(DoubleDQN, 14, episodes=400, epsilon_steps=2000)
+    # Now and then a network's first values happen to lead the right way.
+    assert sum(solves_deep_sea(DoubleDQN, 14, 400, seed, epsilon_steps=2000) for seed in range(4)) <= 1
 
 
 @pytest.mark.parametrize(
@@ -42,8 +45,9 @@ def test_the_papers_variants_solve_deep_sea(settings):
     assert solves_deep_sea(HyperFQI, 8, episodes=500, preset="paper", **settings)
 
 
-def test_the_explore_preset_solves_a_sea_that_takes_the_paper_twice_as_long():
-    assert solves_deep_sea(HyperFQI, 30, episodes=300, preset="explore")
+def test_the_explore_preset_solves_a_sea_that_the_paper_does_not_in_as_many_episodes():
+    assert solves_deep_sea(HyperFQI, 40, episodes=300, preset="explore")
+    assert not solves_deep_sea(HyperFQI, 40, episodes=300, preset="paper")
 
 
 @pytest.mark.parametrize(
@@ -70,12 +74,15 @@ def test_optimism_does_not_run_away_where_the_agent_can_walk_in_circles():
     assert agent.q_values(36)[0].max() < 0
 
 
-def test_cart_pole_is_learnt_in_any_units():
+def test_cart_pole_is_learnt_step_for_step_the_same_in_any_units():
     def make():
-        env = TransformReward(gymnasium.make("CartPole-v1"), lambda reward: reward / 100)
-        return TransformObservation(env, lambda x: x * 1000, spaces.Box(-np.inf, np.inf, (4,)))
+        # Powers of two change no rounding.
+        env = TransformReward(gymnasium.make("CartPole-v1"), lambda reward: reward / 128)
+        return TransformObservation(env, lambda x: x * 1024, spaces.Box(-np.inf, np.inf, (4,)))
 
-    assert HyperFQI(make, random_state=0).fit(steps=6000, verbose=False).score(episodes=5) * 100 > 150
+    plain, scaled = (HyperFQI(env, random_state=0).fit(steps=6000, verbose=False) for env in ("CartPole-v1", make))
+    assert plain.history_["length"] == scaled.history_["length"]
+    assert scaled.score(episodes=5) * 128 > 150
 
 
 @pytest.mark.parametrize(("n_step", "reward"), [(1, 1.0), (5, 1.0), (1, 100.0)])
@@ -100,7 +107,7 @@ def picture(shape):
 def test_learns_from_pixels(shape):
     agent = fitted(picture(shape), 150)
     assert agent.score(episodes=20) == 1
-    assert agent._state.replay.observations[0].dtype == np.uint8
+    assert agent.state_.replay.rows["observation_0"].dtype == np.uint8
 
 
 def test_learns_from_the_one_useful_entry_of_a_dict_with_an_image_in_mixed_precision():

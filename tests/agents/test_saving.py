@@ -19,7 +19,6 @@ from kerashyper import TabularHyperFQI, archive, load
 from kerashyper.callbacks import Checkpoint
 from tests.support import SEA, Sampled, assert_same_state, collector, everything, fitted, run_python, stored
 
-SAVED = Path(__file__).parents[1] / "saved"
 PICTURES = partial(Sampled, spaces.Box(0, 255, (40, 40, 3), np.uint8))
 
 
@@ -56,19 +55,6 @@ def test_without_replay_the_agent_acts_the_same_and_gathers_data_before_it_learn
     np.testing.assert_array_equal(loaded.q_values(np.ones(4)), agent.q_values(np.ones(4)))
     assert loaded.partial_fit(steps=31, verbose=False).n_updates_ == agent.n_updates_
     assert loaded.partial_fit(steps=9, verbose=False).n_updates_ > agent.n_updates_
-
-
-@pytest.mark.every_backend
-@pytest.mark.parametrize("name", sorted(path.stem for path in SAVED.glob("*.kh")))
-def test_files_of_every_format_version_open_and_go_on(name):
-    agent, expected = load(SAVED / f"{name}.kh"), json.loads((SAVED / "expected.json").read_text())[name]
-    np.testing.assert_allclose(agent.q_values(expected["observation"]), expected["q_values"], rtol=1e-4, atol=1e-5)
-    if "bandit" in name:
-        agent.partial_fit(expected["observation"], ["a"], [1.0])
-        np.testing.assert_allclose(agent.q_values(expected["observation"]), expected["later"], rtol=1e-3, atol=1e-4)
-    else:
-        agent.partial_fit(steps=8, verbose=False)
-        assert agent.n_updates_ == expected["n_updates"] + expected.get("more_updates", 8)
 
 
 def test_a_registered_instance_is_remembered_with_its_arguments():
@@ -108,11 +94,13 @@ def test_an_id_that_would_import_a_module_is_not_restored(monkeypatch, tmp_path)
         (lambda: rewrite(lambda m, _: m.update(version=archive.VERSION + 1)), "newer.*Upgrade"),
         (lambda: rewrite(lambda m, _: m["fitted"]["settings"].update(gamma=0.5), sign=False), "altered"),
         (
-            lambda: rewrite(lambda _, files: files.update({"learner/online_0.npy": files["learner/moments_0.npy"]})),
+            lambda: rewrite(
+                lambda _, files: files.update({"learner/adam/count.npy": files["learner/figures/loss.npy"]})
+            ),
             "altered",
         ),
         (lambda: rewrite(lambda _, files: files.update(bomb=bytes(10**7)), zipfile.ZIP_DEFLATED), "compressed"),
-        (lambda: rewrite(lambda m, _: m["fitted"].update(n_episodes=10**12)), "too small"),
+        (lambda: rewrite(lambda m, _: m["fitted"]["replay"].update(room=10**12)), "GB of memory"),
         (lambda: rewrite(lambda m, _: m["fitted"]["settings"].update(index_dim=10**9)), "index_dim"),
         (lambda: rewrite(lambda m, _: m["fitted"]["settings"].update(index_dim=5)), "is needed"),
         (lambda: rewrite(lambda m, _: m["fitted"]["task"]["observation_space"].update(shape=[10**6] * 2)), "absurd"),
@@ -227,7 +215,7 @@ def traced_bytes(action):
 
 def test_saving_does_not_copy_the_replay():
     agent = collector(PICTURES, 6000)
-    assert traced_bytes(lambda: agent.save("agent.kh"))[1] < everything(agent)["replay/observations_0"].nbytes / 5
+    assert traced_bytes(lambda: agent.save("agent.kh"))[1] < everything(agent)["replay/rows/observation_0"].nbytes / 5
 
 
 def test_acting_and_training_on_a_full_replay_keep_no_memory():

@@ -13,7 +13,7 @@ def test_the_closed_form_is_the_minimum_of_the_loss():
     agent = TabularHyperFQI(
         gamma=gamma, horizon=3, noise_scale=sigma, prior_scale=prior_scale, prior_mean=prior_mean, index_dim=dim
     ).set_params(random_state=0)
-    state, rng, data = agent.setup(spaces.Discrete(3), spaces.Discrete(2))._state, np.random.default_rng(0), []
+    state, rng, data = agent.setup(spaces.Discrete(3), spaces.Discrete(2)).state_, np.random.default_rng(0), []
     for _ in range(12):
         # The last state is never left, so its values are the prior's.
         s, a, r, after, ends = rng.integers(2), rng.integers(2), rng.normal(), rng.integers(3), rng.random() < 0.3
@@ -42,7 +42,7 @@ def test_the_closed_form_is_the_minimum_of_the_loss():
 @pytest.mark.parametrize(("dim", "holds"), [(256, True), (2, False)])
 def test_the_spread_tracks_the_posterior_variance_at_all_times_if_the_index_is_wide_enough(dim, holds):
     agent = TabularHyperFQI(noise_scale=3, prior_scale=2, index_dim=dim, random_state=0)
-    state, ratios = agent.setup(spaces.Discrete(1), spaces.Discrete(8))._state, []
+    state, ratios = agent.setup(spaces.Discrete(1), spaces.Discrete(8)).state_, []
     for _ in range(3000):
         variances = np.square(state.planner.spreads[0]).sum(axis=1)
         ratios.append(variances / (9 / (state.counts.visits[0] + 9 / 4)))
@@ -57,7 +57,7 @@ def test_samples_have_the_gaussian_posterior_of_a_reward(kind):
     for reward in (1, 2, 3, 4, 10):
         agent.observe(0, 0, reward, None, terminated=True)
     rng = np.random.default_rng(0)
-    samples = np.array([agent._state.planner.sample(rng)[0] for _ in range(1500)])
+    samples = np.array([agent.state_.planner.sample(rng)[0] for _ in range(1500)])
     np.testing.assert_allclose([samples.mean(axis=0), samples.std(axis=0)], [[24 / 9, 1], [2 / 3, 1]], atol=0.07)
 
 
@@ -68,7 +68,7 @@ def test_psrl_draws_dirichlet_transitions():
     for ends in (False, False, False, True):
         agent.observe(0, 0, 1.0, 0, terminated=ends)
     rng = np.random.default_rng(0)
-    staying = np.array([agent._state.planner.sample(rng).item() - 1 for _ in range(1500)])
+    staying = np.array([agent.state_.planner.sample(rng).item() - 1 for _ in range(1500)])
     assert [staying.mean(), staying.var()] == pytest.approx([4 / 6, 8 / (36 * 7)], rel=0.08)
 
 
@@ -83,7 +83,7 @@ def test_a_time_limit_bootstraps_and_a_masked_action_is_worth_nothing(kind):
 
 def test_what_is_kept_does_not_grow_with_the_episodes():
     agent = fitted("FrozenLake-v1", 3000, TabularHyperFQI)
-    assert len(agent._state.counts.moves) <= 11 * 4 * 3
+    assert len(agent.state_.counts.moves) <= 11 * 4 * 3
 
 
 def test_psrl_refuses_a_model_past_its_limit():

@@ -2,13 +2,14 @@
 
 import os
 import signal
+from contextlib import closing
 from functools import partial
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import kerashyper
 from kerashyper import HyperFQI
@@ -104,9 +105,10 @@ def test_divergence_is_reported_and_never_checkpointed():
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_no_transition_joins_two_episodes_in_any_autoreset_mode(mode):
-    env = SyncVectorEnv([partial(Clock, 3), partial(Clock, 5, 1000)], autoreset_mode=mode)
-    agent = collector(env, 60, n_step=2, gamma=0.5)
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_no_transition_joins_two_episodes_in_any_autoreset_mode(kind, mode):
+    with closing(kind([partial(Clock, 3), partial(Clock, 5, 1000)], autoreset_mode=mode)) as env:
+        agent = collector(env, 60, n_step=2, gamma=0.5)
     batch = stored(agent)
     (episodes, times), (next_episodes, next_times) = batch.observations[0].T, batch.next_observations[0].T
     lengths, going = np.where(episodes < 1000, 3, 5), batch.discounts > 0
@@ -119,11 +121,15 @@ def test_no_transition_joins_two_episodes_in_any_autoreset_mode(mode):
     assert (batch.returns == times + 1 + (times + 1 < lengths) * 0.5 * (times + 2))[:-4].all()
 
 
-@pytest.mark.parametrize("how", ["vector_entry_point", "sync"])
+@pytest.mark.parametrize("how", ["vector_entry_point", "sync", "async"])
 def test_each_env_of_a_vector_explores_with_its_own_index(how):
-    agent = fitted(gymnasium.make_vec("CartPole-v1", 4, how), 100)
-    lanes = agent._state.trainer.lanes.values()
-    assert len({lane.indices.tobytes() for lane in lanes}) == len(lanes) > 1
+    agent, shared = fitted(gymnasium.make_vec("CartPole-v1", 4, how), 100, resample="reset"), []
+    for _ in range(10):
+        samples = [lane.sample.tobytes() for lane in agent.state_.lanes.values() if lane.sample is not None]
+        shared.append((len(samples), len(set(samples))))
+        agent.partial_fit(steps=1, verbose=False)
+    assert (4, 4) in shared
+    assert all(lanes == distinct for lanes, distinct in shared)
     assert agent.evaluate(episodes=3).min() >= 8
     assert len(agent.evaluate(gymnasium.make_vec("CartPole-v1", 2), episodes=5)) == 5
 
@@ -216,16 +222,15 @@ def test_observe_joins_only_transitions_that_follow_each_other_and_refuses_clean
 def test_cached_priors_stay_true_as_features_start_to_vary():
     env = Altered(Sampled(), lambda r, step: (r[0] * [1, 1000, step > 50], *r[1:]))
     env.reset = lambda **kwargs: (env.env.reset(**kwargs)[0] * [1, 1000, 0], {})
-    state = fitted(env, 100)._state
-    slots = np.arange(state.replay.n_filled)
-    np.testing.assert_allclose(
-        state.replay.priors[slots], state.policy.forward(state.replay.observations_at(slots))[1], atol=1e-4
-    )
+    state = fitted(env, 100).state_
+    rows = state.replay.observed_rows()
+    fresh = state.learner.forward("prior", state.replay.observations_at(rows))
+    np.testing.assert_allclose(state.replay.rows["prior"][rows], fresh, atol=1e-4)
 
 
 def test_batches_of_changing_size_compile_only_for_powers_of_two(monkeypatch):
     agent, sizes = collector(steps=0), set()
-    forward = agent._state.learner.forward
-    monkeypatch.setattr(agent._state.learner, "forward", lambda x, w: sizes.add(len(x[0])) or forward(x, w))
+    forward = agent.state_.learner.forward
+    monkeypatch.setattr(agent.state_.learner, "forward", lambda name, x: sizes.add(len(x[0])) or forward(name, x))
     assert [len(agent.predict(np.zeros((size, 4)))) for size in (5, 6, 7, 8, 1029)] == [5, 6, 7, 8, 1029]
     assert sizes == {8, 1024}

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from kerashyper import HyperBandit, LinearHyperBandit
+from kerashyper.archive import flatten
 
 both = pytest.mark.parametrize("kind", [HyperBandit, LinearHyperBandit])
 
@@ -25,8 +26,8 @@ def visitors(n=40, seed=0):
 
 
 def snapshot(bandit):
-    state = bandit._state
-    return repr(state.describe(True)), {name: array.tobytes() for name, array in state.arrays(True).items()}
+    state = bandit.state_
+    return repr(state.describe(True)), {name: array.tobytes() for name, array in flatten(state.arrays(True)).items()}
 
 
 def regret(bandit, contexts, means, rewards=None, batch=1):

@@ -108,7 +108,7 @@ def test_a_refused_batch_changes_nothing(kind):
 def test_ctrl_c_leaves_a_whole_number_of_rows_learnt(kind, monkeypatch):
     x, arms, rewards = logged(12)
     bandit = kind(3, random_state=0).fit(x[:4], arms[:4], rewards[:4])
-    model = bandit._state.model
+    model = bandit.state_.model
     learn = model.learn
     monkeypatch.setattr(model, "rows_a_call", 3)
     monkeypatch.setattr(model, "learn", lambda *batch: (signal.raise_signal(signal.SIGINT), learn(*batch)))

@@ -59,7 +59,7 @@ def test_a_file_without_rows_acts_the_same_and_is_not_upset_by_one_reward():
     bandit = HyperBandit(3, random_state=0).fit(x, arms, rewards)
     bandit.save("small.kh", replay=False)
     loaded = kerashyper.load("small.kh")
-    assert snapshot(loaded)[1]["model/replay/contexts"] == b""
+    assert snapshot(loaded)[1]["replay/rows/observation_0"] == b""
     assert loaded.act(x).tolist() == bandit.act(x).tolist()
     loaded.partial_fit(x[[0] * 10], [0] * 10, [-3] * 10)
     assert np.abs(loaded.q_values(x)[0] - bandit.q_values(x)[0]).mean() < 0.1
@@ -97,11 +97,12 @@ def test_a_torso_learns_from_images_and_is_saved_with_a_prior_of_its_own():
     images[np.arange(150), :, 3 * sides] = 255
     bandit = HyperBandit(2, torso=convolutional, learning_rate=0.01, random_state=0)
     bandit.act(images[:1])
-    learner = bandit._state.model.learner
-    (weights, _, _), prior = learner.arrays()
-    assert not np.array_equal(weights[:36], prior[0].ravel())
+    learner = bandit.state_.model.learner
+    before = learner.arrays()
+    assert not np.array_equal(before["online/torso/model/kernel"], before["frozen/prior_torso/model/kernel"])
     bandit.partial_fit(images, arms, arms == sides).save("bandit.kh")
-    assert all(map(np.array_equal, prior, learner.arrays()[1]))
+    moved = {name.split("/")[0] for name, array in learner.arrays().items() if (array != before[name]).any()}
+    assert moved == {"online", "adam", "figures", "updates"}
     assert kerashyper.load("bandit.kh").predict(images).tolist() == sides.tolist()
 
 

@@ -25,13 +25,13 @@ def preprocessed():
 )
 def test_every_spelling_moves_four_frames_a_step(make, sticky):
     agent = collector(make(), steps=3)
-    ale = agent._connection.env.unwrapped.ale
+    ale = agent.state_.connection.env.unwrapped.ale
     before = ale.getEpisodeFrameNumber()
     agent.partial_fit(steps=10, verbose=False)
     assert ale.getEpisodeFrameNumber() - before == 40
     assert agent.observation_space_.shape == agent.make_env().reset()[0].shape == (4, 84, 84)
     assert agent.settings_.sticky_actions == sticky
-    assert agent._state.replay.n_slots == 14
+    assert agent.state_.replay.n_rows == 14
 
 
 def test_an_instance_gives_the_frames_of_its_id_and_is_left_as_it_was():
@@ -64,7 +64,7 @@ def test_fire_starts_the_game():
 
 def test_ales_vector_env_shares_frames_and_gives_a_single_env_to_evaluate_in():
     agent = collector(gymnasium.make_vec("ALE/Pong-v5", 2, reward_clipping=False), steps=40)
-    assert agent._state.replay.n_slots <= 40 + 2 * 4
+    assert agent.state_.replay.n_rows <= 40 + 2 * 4
     assert agent.settings_.clip_rewards
     assert agent.make_env().reset()[0].shape == (4, 84, 84)
 
@@ -72,5 +72,5 @@ def test_ales_vector_env_shares_frames_and_gives_a_single_env_to_evaluate_in():
 def test_raw_vector_env_and_oversized_replay_are_refused():
     with pytest.raises(ValueError, match="raw Atari screens"):
         HyperFQI(gymnasium.make_vec("ALE/Pong-v5", 1, vectorization_mode="sync")).fit()
-    with pytest.raises(ValueError, match=r"needs 7,2\d\d\.\d GB"):
+    with pytest.raises(ValueError, match=r"needs 7,\d\d\d\.\d GB"):
         HyperFQI("ALE/Pong-v5", buffer_size=10**9).fit()

@@ -16,7 +16,7 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-from kerashyper import TabularHyperFQI, load
+from kerashyper import HyperFQI, TabularHyperFQI, load
 from kerashyper.baselines import RLSVI
 from kerashyper.callbacks import Evaluation
 from kerashyper.experiments import Problem, Protocol, Sweep, read_curves, read_trials
@@ -104,6 +104,14 @@ def test_changed_settings_are_never_passed_off_as_finished(sweep):
     ]:
         with pytest.raises(ValueError, match=f"'ours / sea / 0' has been run with another {name}\\."):
             here(sweep, **change)
+
+
+def test_trials_under_an_old_default_are_not_mixed_with_new_ones(sweep, monkeypatch):
+    sweep = replace(sweep, agents={"ours": HyperFQI()}, steps=10)
+    here(sweep)
+    monkeypatch.setattr(HyperFQI, "adapt_preset", lambda _, settings: replace(settings, gamma=0.5))
+    with pytest.warns(UserWarning, match=r"gamma from 0\.99 to 0\.5"):
+        assert here(sweep, seeds=2).score.isna().tolist() == [False, True]
 
 
 @pytest.mark.parametrize(

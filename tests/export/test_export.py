@@ -14,7 +14,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from kerashyper import HyperFQI, LinearHyperBandit, TabularHyperFQI
-from kerashyper.baselines import BootstrappedDQN, DoubleDQN, HyperDQN
+from kerashyper.baselines import BootstrappedDQN, DoubleDQN, EpinetDQN, HyperDQN, HyperModelDQN
 from kerashyper.export import log_to_mlflow, to_keras, to_mlflow, to_onnx
 from tests.support import Sampled, collector, fitted, run_python
 
@@ -66,6 +66,10 @@ def run_onnx(path, batch):
         (WIDE, HyperFQI, {"preset": "paper", "index": "one_hot"}),
         (WIDE, DoubleDQN, {}),
         (WIDE, HyperDQN, {}),
+        (MIXED, BootstrappedDQN, {"index_dim": 2}),
+        (WIDE, BootstrappedDQN, {"index_dim": 2, "torso": torso}),
+        (MIXED, EpinetDQN, {"index_dim": 2}),
+        (WIDE, HyperModelDQN, {"index_dim": 2}),
         (spaces.Box(0, 255, (4, 36, 36), np.uint8), HyperFQI, {"preset": "paper"}),
         (spaces.Box(0, 1, (2, 130, 12, 3)), HyperFQI, {"buffer_size": 100}),
         (spaces.Discrete(1500, start=7), HyperFQI, {}),
@@ -100,6 +104,13 @@ def test_onnxruntime_acts_as_the_agent_does_on_states_and_stacked_frames(space):
     agent, (rows, batch) = warmed_up(space, buffer_size=100), sample(space)
     to_onnx(agent, "policy.onnx")
     assert run_onnx("policy.onnx", batch)[1].tolist() == [agent.act(row) for row in rows]
+
+
+@pytest.mark.parametrize("kind", [BootstrappedDQN, EpinetDQN, HyperModelDQN])
+def test_onnxruntime_gives_the_values_of_the_ensembles(kind):
+    agent, (rows, batch) = warmed_up(WIDE, kind=kind, index_dim=2), sample(WIDE)
+    to_onnx(agent, "policy.onnx", values=True)
+    np.testing.assert_allclose(run_onnx("policy.onnx", batch)[1], [agent.q_values(row)[0] for row in rows], atol=0.02)
 
 
 def test_a_trained_agent_exports_its_averaged_weights_and_the_copy_stays_put():
@@ -154,8 +165,6 @@ def test_logged_models_take_tables_masks_and_bandits(monkeypatch):
 
 
 def test_what_cannot_be_exported_is_named(monkeypatch):
-    with pytest.raises(ValueError, match=r"BootstrappedDQN.*to_mlflow"):
-        to_keras(collector(steps=0, kind=BootstrappedDQN, index_dim=2))
     with pytest.raises(ValueError, match="same name"):
         to_keras(HyperFQI().setup(spaces.Dict({"a b": WIDE, "a_b": WIDE}), GRID))
     squared = collector(steps=0, torso=lambda shape: keras.Sequential([keras.layers.Lambda(lambda x: x * x)]))

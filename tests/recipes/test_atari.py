@@ -8,7 +8,8 @@ from PIL import Image
 
 from kerashyper import HyperFQI, load
 from kerashyper.envs.source import EnvSource
-from recipes import atari, atari_published, atari_report
+from recipes import atari
+from recipes.helpers import atari_published, atari_report
 
 
 def test_the_papers_table_gives_the_papers_mean_and_median():
@@ -60,7 +61,7 @@ def test_a_study_goes_on_from_a_single_runs_checkpoint_and_reports(capsys):
     assert ([each["step"] for each in agent.evaluations_], agent.metadata_["from before"]) == ([20, 40], True)
     (trial,) = pd.read_csv("runs/atari/report/trials.csv").itertuples()
     # Every reward in Qbert is a multiple of 25, which a clipped score would not be.
-    assert (trial.score % 25, trial.protocol) == (0, "custom: sticky 0, final policy, 1 games")
+    assert (trial.score > 0, trial.score % 25, trial.protocol) == (True, 0, "custom: sticky 0, final policy, 1 games")
     assert trial.trained_parameters == 8224 + 32_832 + 36_928 + 3137 * 256 + 256 * 6 * 5
     iqm = pd.read_csv("runs/atari/report/aggregates.csv").estimate[2]
     assert iqm == pytest.approx((trial.score - 163.9) / (13455.0 - 163.9))
@@ -70,4 +71,6 @@ def test_a_study_goes_on_from_a_single_runs_checkpoint_and_reports(capsys):
         assert np.asarray(video.convert("RGB"))[:, :320].std() > 10
 
     atari.main([*options, "--report", "--tracking-uri", "store.db"])
-    assert capsys.readouterr().out in printed
+    report = capsys.readouterr().out
+    assert "HyperFQI (published)" in report
+    assert printed.endswith(report)

@@ -8,8 +8,9 @@ from mlflow import MlflowClient
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from kerashyper.spreadsheets import write_table
-from recipes import bandit_peers, bandits, moderation, tables
-from recipes.moderation_policies import rewards_of
+from recipes import bandits, moderation
+from recipes.helpers import bandit_peers, tables
+from recipes.helpers.moderation_policies import rewards_of
 from tests.bandits.support import logged
 
 POSTS = 'text,label\nNA,ok\n"café, ""quoted""\nand a second line",spam\n007,ok\n'

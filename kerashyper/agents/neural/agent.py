@@ -9,30 +9,30 @@ import keras
 from kerashyper import backend, checks
 from kerashyper.agents import loop
 from kerashyper.agents.agent import Agent
-from kerashyper.agents.neural.fitted import NeuralFitted
-from kerashyper.envs.actions import ActionCodec
+from kerashyper.agents.neural.run import NeuralRun
 from kerashyper.envs.observations import ObservationCodec
 from kerashyper.envs.source import Task
 from kerashyper.learner import Update
 from kerashyper.networks import Blueprint, QNetwork
 from kerashyper.networks.user_torsos import checked_torso
-from kerashyper.replay import check_replay_fits, slot_bytes
-from kerashyper.settings import DEFAULT_REPLAY_BYTES, FIXED_SETTINGS, Settings, preset_settings
+from kerashyper.replay import Layout
+from kerashyper.schedules import Schedule
+from kerashyper.settings import DEFAULT_REPLAY_BYTES, FIXED_SETTINGS, SCHEDULED, Preset, Settings, preset_settings
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class NeuralAgent(Agent):
+class NeuralAgent(Agent[NeuralRun]):
     """An agent that trains a network on a replay. A setting that is `None` comes from the preset.
 
     docs/settings.md says what each means, and gives its value in each preset.
     """
 
-    preset: str = "auto"
+    preset: str | Preset = "auto"
     torso: Callable | None = None
-    gamma: float | None = None
-    n_step: int | None = None
+    gamma: float | Schedule | None = None
+    n_step: int | Schedule | None = None
     double_q: bool | None = None
-    learning_rate: float | None = None
+    learning_rate: float | Schedule | None = None
     table_boost: float | None = None
     adam_epsilon: float | None = None
     recency: float | None = None
@@ -64,51 +64,51 @@ class NeuralAgent(Agent):
         """This kind of agent's target and loss."""
         return Update(network, settings)
 
-    def _new_state(self, task: Task, seed: int) -> NeuralFitted:
-        checked_torso("torso", self.torso)
-        return NeuralFitted(task, self._resolve_settings(task), seed, self, self.torso)
+    def _new_run(self, task: Task, seed: int, saved: dict[str, Any] | None = None) -> NeuralRun:
+        if saved is None:
+            settings = self._resolve_settings(task)
+        else:
+            # A setting that is newer than the file keeps its default. A user may not choose a point estimate's 0.
+            settings = Settings(index_dim=0).override(saved | {"index_dim": saved["index_dim"] or None})
 
-    def _saved_state(self, task: Task, saved: dict[str, Any], torso: Any) -> NeuralFitted:
-        # A point estimate's index_dim of 0 is not a value that a user may choose.
-        chosen = saved["settings"] | {"index_dim": saved["settings"]["index_dim"] or None}
-        # A setting that is newer than the file keeps its default, which turns it off.
-        return NeuralFitted(task, Settings(index_dim=0).override(chosen), saved["seed"], self, torso)
+        def make(blueprint: Blueprint) -> Update:
+            return self.make_update(self.make_network(blueprint), blueprint.settings)
+
+        return NeuralRun(task, seed, settings, checked_torso("torso", self.torso), make)
 
     def _resolve_settings(self, task: Task) -> Settings:
-        parts, n_actions = ObservationCodec(task.observation_space).parts, ActionCodec(task.action_space).n
-        preset = self.adapt_preset(preset_settings(self.preset, parts, task.is_atari))
-        settings = preset.override(self.get_params(deep=False))
-        bytes_a_slot = slot_bytes(parts, n_actions, settings.index_dim, task.frame_stack)
-        if self.buffer_size is None:
-            settings = replace(
-                settings, buffer_size=min(settings.buffer_size, int(DEFAULT_REPLAY_BYTES / bytes_a_slot))
-            )
-        check_replay_fits(settings.buffer_size, bytes_a_slot)
-        return settings
+        preset = preset_settings(self.preset, ObservationCodec(task.observation_space).parts, task.is_atari)
+        settings = self.adapt_preset(preset).override(self.get_params(deep=False))
+        if self.buffer_size is not None or "buffer_size" in getattr(self.preset, "changes", ()):
+            return settings
+        room = int(DEFAULT_REPLAY_BYTES / Layout.of(task, settings).bytes_a_step())
+        return replace(settings, buffer_size=min(settings.buffer_size, room))
 
     def _take_up(self, changed: list[str]) -> None:
-        state = self._fitted
+        run = self.state_
         # What is no setting, such as the preset or the torso, was used to build the agent.
-        super()._take_up([name for name in changed if not hasattr(state.settings, name)])
-        old, resolved = state.settings, self._resolve_settings(state.task)
+        super()._take_up([name for name in changed if not hasattr(run.settings, name)])
+        old, resolved = run.settings, self._resolve_settings(run.task)
         new = replace(old, **{name: getattr(resolved, name) for name in changed})
-        super()._take_up([name for name in FIXED_SETTINGS if getattr(new, name) != getattr(old, name)])
-        if new != old:
-            state.learner.configure(new)
-            for lane in state.trainer.lanes.values():
-                lane.indices = state.trainer.draw_indices()
+        changed = [name for name in changed if getattr(new, name) != getattr(old, name)]
+        super()._take_up([name for name in changed if name in FIXED_SETTINGS])
+        if any(name not in SCHEDULED for name in changed):
+            run.learner.configure(self.make_update(run.learner.network, new.at(run.n_steps)))
+            for lane in run.lanes.values():
+                lane.sample = None
+        run.settings = new
 
     def learn(self, updates: int) -> Self:
         """Make `updates` gradient steps on the transitions stored so far."""
-        trainer, updates = self._fitted.trainer, checks.whole("updates", updates, low=0)
+        run, updates = self.state_, checks.whole("updates", updates, low=0)
         self._apply_changed_params()
-        if not len(trainer.replay.live_slots()):
+        if not len(run.replay):
             raise ValueError("There are no transitions to learn from. Call `observe` first.")
-        size = trainer.updates_per_call
+        size = run.updates_per_call
         # Each size of call is compiled anew, so the remainder goes one by one.
         for n_updates in [size] * (updates // size) + [1] * (updates % size):
             with loop.uninterrupted():
-                trainer.learn(n_updates)
+                run.learn(n_updates)
         return self
 
     @property
@@ -117,14 +117,14 @@ class NeuralAgent(Agent):
 
         It maps encoded, scaled observations to coefficients, in the agent's own unit of value.
         """
-        return self._fitted.learner.publish()
+        return self.state_.learner.publish()
 
     @property
     def loss_(self) -> float:
         """The mean loss of about the last 100 updates."""
-        return self._fitted.learner.loss()
+        return self.state_.learner.figure("loss")
 
     @property
     def device_(self) -> str:
         """Where the weights are: `"cpu"`, `"gpu"` or another of the backend's devices."""
-        return backend.device_of(self._fitted.learner.state.weights[0])
+        return backend.device_of(self.state_.learner.state.figures["loss"])

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from kerashyper.agents.agent import Agent
-from kerashyper.agents.tabular.counts import Counts
-from kerashyper.agents.tabular.fitted import TabularFitted
-from kerashyper.agents.tabular.planning import Planner, TabularSettings
+from kerashyper.agents.tabular.planning import Counts, Planner, TabularSettings
+from kerashyper.agents.tabular.run import TabularRun
 from kerashyper.envs.source import Task
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class TabularAgent(Agent):
+class TabularAgent(Agent[TabularRun]):
     """An agent for a `Discrete` observation space, which plans on a sampled model at the start of each episode.
 
     Greedy acting and `q_values` use the mean and spread of 32 sampled value functions. An `index` is the seed
@@ -36,9 +35,6 @@ class TabularAgent(Agent):
     def _make_planner(self, counts: Counts, settings: TabularSettings, rng: np.random.Generator) -> Planner:
         raise NotImplementedError
 
-    def _new_state(self, task: Task, seed: int) -> TabularFitted:
+    def _new_run(self, task: Task, seed: int, saved: dict[str, Any] | None = None) -> TabularRun:
         chosen = {spec.name: getattr(self, spec.name) for spec in fields(TabularSettings) if hasattr(self, spec.name)}
-        return TabularFitted(task, TabularSettings(**chosen), seed, self._make_planner)
-
-    def _saved_state(self, task: Task, saved: dict[str, Any], torso: Any) -> TabularFitted:
-        return TabularFitted(task, TabularSettings(**saved["settings"]), saved["seed"], self._make_planner)
+        return TabularRun(task, seed, TabularSettings(**saved or chosen), self._make_planner)

@@ -6,8 +6,7 @@ import numpy as np
 
 from kerashyper import checks
 from kerashyper.agents.tabular.agent import TabularAgent
-from kerashyper.agents.tabular.counts import Counts
-from kerashyper.agents.tabular.planning import Planner, TabularSettings
+from kerashyper.agents.tabular.planning import Counts, Planner, TabularSettings
 from kerashyper.indices import unit_vectors
 
 

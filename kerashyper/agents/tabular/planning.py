@@ -1,13 +1,41 @@
-"""Drawing a value function from the counts."""
+"""What a tabular agent knows, and drawing a value function from it."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from kerashyper import checks
-from kerashyper.agents.tabular.counts import Counts
+
+
+class Counts:
+    """Sums over the transitions seen. Their size depends on the env, and not on how long it has been played."""
+
+    def __init__(self, n_states: int, n_actions: int, index_dim: int) -> None:
+        self.visits = np.zeros((n_states, n_actions), np.int64)
+        self.reward_sums = np.zeros((n_states, n_actions))
+        self.perturbation_sums = np.zeros((n_states, n_actions, index_dim))
+        self.allowed = np.ones((n_states, n_actions), bool)
+        self.moves: dict[tuple[int, int], int] = {}  # (state · actions + action, next state) -> count.
+
+    def add(self, state: int, action: int, reward: float, next_state: int | None, perturbation: np.ndarray) -> None:
+        """`next_state` is None at a terminal step."""
+        self.visits[state, action] += 1
+        self.reward_sums[state, action] += reward
+        self.perturbation_sums[state, action] += perturbation
+        if next_state is not None:
+            move = state * self.visits.shape[1] + action, next_state
+            self.moves[move] = self.moves.get(move, 0) + 1
+
+    def move_table(self) -> np.ndarray:
+        """A row of (pair, next state, count) for each kind of move."""
+        return np.array([(*move, count) for move, count in self.moves.items()], np.int64).reshape(-1, 3)
+
+    def move_matrix(self) -> sparse.csr_array:
+        """How often each pair has led to each state, of shape (states · actions, states)."""
+        pairs, next_states, counts = self.move_table().T
+        return sparse.csr_array((counts, (pairs, next_states)), (self.visits.size, len(self.visits)), float)
 
 
 @dataclass(frozen=True)
@@ -62,7 +90,7 @@ class Planner(ABC):
         transitions = self.counts.move_matrix().multiply(1 / self.weights.reshape(-1, 1)).tocsr()
         return self.backward_induction(self.mean_rewards + noise, transitions)
 
-    def backward_induction(self, rewards: np.ndarray, transitions: Any) -> np.ndarray:
+    def backward_induction(self, rewards: np.ndarray, transitions: np.ndarray | sparse.csr_array) -> np.ndarray:
         """The values with `horizon` steps to go. `transitions` has a row for each pair, which sums to at most 1."""
         values, barred = rewards, np.where(self.counts.allowed, 0, -np.inf)
         for _ in range(self.settings.horizon - 1):

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from kerashyper import checks
 from kerashyper.agents import Agent
 from kerashyper.experiments import Sweep
-from recipes.common import make_parser
+from recipes.helpers.common import make_parser
 
 
 def make_sweep_parser(description: str | None) -> argparse.ArgumentParser:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kerashyper.experiments import Comparison, read_curves
-from recipes import atari_published as published
+from recipes.helpers import atari_published as published
 
 REFERENCES = pd.DataFrame.from_dict(published.RANDOM_AND_HUMAN, orient="index", columns=["random", "human"])
 PUBLISHED = pd.DataFrame.from_dict(published.SCORES, orient="index", columns=list(published.BUDGETS))

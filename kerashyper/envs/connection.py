@@ -1,5 +1,8 @@
 """An agent's link to its training env."""
 
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,8 @@ NO_ENV = "The agent has no env that it can make. Pass one as `env=`."
 class Connection:
     """Opens the training env when it is first needed, and keeps its episode going between calls to `fit`.
 
-    `source` is None after `setup`, and after loading an agent whose env a file cannot name.
+    `source` is None if the agent has no env, or one that its file could not name. An env that was made here is
+    closed when the connection is dropped.
     """
 
     def __init__(self, source: EnvSource | None, generator_state: dict[str, Any] | None = None) -> None:
@@ -34,19 +38,32 @@ class Connection:
     def env(self) -> Env:
         if self._env is None:
             self._env = self._known_source.open()
+            if not self._known_source.lends(self._env):
+                weakref.finalize(self, self._env.close)
         return self._env
 
     def is_from(self, env: Any) -> bool:
         return self.source is not None and env == self.source.given
 
-    def another(self, env: Any = None) -> Env:
-        """`env`, or else one like the training env, but never the training env itself."""
-        if self._is_training_env(env):
-            return EnvSource(env).twin()
-        made = self._known_source.fresh() if env is None or self.is_from(env) else EnvSource(env).open()
+    @contextmanager
+    def another(self, env: Any, task: Task, keep: bool = False) -> Iterator[Env]:
+        """`env`, or else one like the training env, but never the training env itself.
+
+        One that is made here is closed afterwards, unless the caller will `keep` it.
+        """
+        if is_twin := self._is_training_env(env):
+            made = EnvSource(env).twin()
+        else:
+            made = self._known_source.fresh() if env is None or self.is_from(env) else EnvSource(env).open()
         if self._is_training_env(made):
             raise ValueError("The `env` function returned the training env again. It must make a new one each time.")
-        return made
+        with ExitStack() as cleanup:
+            if is_twin or env is None or not EnvSource(env).lends(made):
+                cleanup.callback(made.close)
+            check_same_task(made, task)
+            if keep:
+                cleanup.pop_all()
+            yield made
 
     def resume(self, seed: int, n_steps: int) -> tuple[Driver, bool]:
         """Return the driver, and whether the episodes under way go on."""
@@ -82,7 +99,7 @@ def check_same_task(env: Env, task: Task) -> None:
     for name in ("observation_space", "action_space"):
         ours, theirs = getattr(task, name), getattr(found, name)
         if _outline(ours) != _outline(theirs):
-            raise ValueError(f"This env's {name} is {theirs}, but the agent was trained on {ours}.")
+            raise ValueError(f"The {name} of this `env=` is {theirs}, but the agent was trained on {ours}.")
 
 
 def _outline(space: Any) -> Any:

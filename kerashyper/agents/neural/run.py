@@ -1,0 +1,223 @@
+"""A neural agent's run: acting on sampled values, storing steps, and updating on schedule."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from kerashyper import checks, migrations
+from kerashyper.agents.run import Lane, Run
+from kerashyper.archive import Groups, Reader
+from kerashyper.envs.actions import best_action
+from kerashyper.envs.drivers import Outcome
+from kerashyper.envs.observations import Encoded
+from kerashyper.envs.source import Task
+from kerashyper.indices import IndexDistribution, IndexStream
+from kerashyper.learner import Learner, Scalars, Update
+from kerashyper.networks import Blueprint, NonlinearNetwork
+from kerashyper.networks.user_torsos import torso_config
+from kerashyper.replay import Layout, Replay, Seen
+from kerashyper.scaling import ObservationScaler, RewardScale
+from kerashyper.schedules import value_at
+from kerashyper.settings import Settings
+
+MIN_CALIBRATION = 32  # Fewer steps than this say too little about any scale.
+DIVERGENCE_CHECK = 2000  # Updates between two looks at the loss, each of which waits for the device.
+_COUNTERS = ("n_steps", "n_drawn", "updates_owed", "calibrated")
+
+
+class NeuralRun(Run):
+    """Until `learning_starts` it acts at random. Then it fixes the scales of the observations and of the prior."""
+
+    settings: Settings
+
+    def __init__(
+        self, task: Task, seed: int, settings: Settings, torso: Callable | None, make: Callable[[Blueprint], Update]
+    ) -> None:
+        super().__init__(task, seed)
+        parts, self.settings, self.index_dim = self.observations.parts, settings, settings.index_dim
+        self.replay = Replay(Layout.of(task, settings), settings.buffer_size)
+        self.most_lanes = min(self.most_lanes, max(settings.buffer_size, 1000))
+        blueprint = Blueprint(parts, self.actions.n, settings.at(0), torso, self.rngs["weights"])
+        self.learner = Learner(make(blueprint), parts)
+        self._is_linear = not isinstance(self.learner.network, NonlinearNetwork)
+        self._chunk = 64 if parts[0].kind == "image" else 1024
+        scales = settings.scale_observations and parts[-1].kind == "vector"
+        self.scaler, self.rewards = ObservationScaler(parts[-1].shape[0]) if scales else None, RewardScale()
+        self.learner.freeze(self.scaler.arrays() if self.scaler else {})
+        stream_seed = int(self.rngs["training"].integers(2**63))
+        self._indices = IndexStream(self.learner.update.distribution, stream_seed)
+        self._perturbations = IndexStream(IndexDistribution("sphere", settings.index_dim), stream_seed + 1)
+        self.n_drawn, self.updates_owed, self.calibrated = 0, 0.0, False
+
+    @property
+    def n_updates(self) -> int:  # type: ignore[override]
+        return self.learner.n_updates
+
+    @property
+    def unit(self) -> float:
+        """The reward that the network counts as 1."""
+        scale = self.settings.reward_scale
+        return self.rewards.unit if isinstance(scale, str) else scale
+
+    @property
+    def updates_per_call(self) -> int:
+        """The target network is synchronized only between calls."""
+        return min(self.settings.updates_per_call, self.settings.target_period)
+
+    def check_room_for(self, n_lanes: int) -> None:
+        checks.whole("buffer_size", self.settings.buffer_size, low=n_lanes * (self.settings.at(0).n_step + 1))
+
+    def _forward(self, outputs: str, encoded: Sequence[Encoded]) -> np.ndarray:
+        if (size := len(encoded)) == 1:
+            return self.learner.forward(outputs, [part[None] for part in encoded[0]])
+        if size > self._chunk:
+            starts = range(0, size, self._chunk)
+            return np.concatenate([self._forward(outputs, encoded[start : start + self._chunk]) for start in starts])
+        # Each batch size is compiled anew, so only powers of two are used.
+        padded = [*encoded, *encoded[: (1 << (size - 1).bit_length()) - size]]
+        return self.learner.forward(outputs, [np.stack(parts) for parts in zip(*padded, strict=True)])[:size]
+
+    def moments(self, encoded: list[Encoded]) -> tuple[np.ndarray, np.ndarray]:
+        return self.learner.update.distribution.moments(self._forward("greedy", encoded) * self.unit)
+
+    def look(self, seen: Sequence[Seen]) -> None:
+        """One pass gives both the coefficients for the next action and the prior to cache."""
+        encoded = [each.encoded for each in seen]
+        if seen and self._is_linear:
+            for each, outputs in zip(seen, self._forward("exploring", encoded), strict=True):
+                each.coefficients, each.prior = outputs[0], outputs[1]
+        elif seen and self.settings.cache_prior:
+            for each, prior in zip(seen, self._forward("prior", encoded), strict=True):
+                each.prior = prior
+
+    def draw_index(self, rng: np.random.Generator) -> np.ndarray:
+        if rng is not self.rngs["training"]:
+            return self.learner.update.distribution.sample(rng, (self.settings.optimism,))
+        self.n_drawn += 1
+        return self._indices.at(self.n_drawn - 1, self.settings.optimism)
+
+    def explore(self, lane: Lane, rng: np.random.Generator) -> int:
+        if not self.calibrated and rng is self.rngs["training"]:
+            return self.actions.random(rng, lane.seen.allowed)
+        # An index lasts as long as the discount looks ahead, so that a long episode tries more than one.
+        resample, gamma = self.settings.resample, value_at(self.settings.gamma, self.n_steps)
+        if lane.sample is None or resample == "step" or (resample == "episode" and rng.random() > gamma):
+            lane.sample = self.draw_index(rng)
+        return self.choose(lane.seen, lane.sample, rng)
+
+    def choose(self, seen: Seen, sample: np.ndarray, rng: np.random.Generator) -> int:
+        settings = self.settings
+        remaining = max(1 - self.n_steps / settings.epsilon_steps, 0) if settings.epsilon_steps else 0
+        if (epsilon := settings.epsilon + (1 - settings.epsilon) * remaining) and rng.random() < epsilon:
+            return self.actions.random(rng, seen.allowed)
+        if seen.coefficients is not None:
+            values = seen.coefficients.dot(sample.T)
+        else:
+            values = self.learner.forward("sampled", [part[None] for part in seen.encoded], sample)[0]
+        return best_action(values[:, 0] if len(sample) == 1 else values.max(axis=1), seen.allowed)
+
+    def receive(self, seen: Sequence[Seen]) -> None:
+        if self.calibrated:
+            if self.scaler and sum(self.scaler.watch(each.encoded[-1]) for each in seen):
+                self.learner.freeze(self.scaler.arrays())
+            self.look(seen)
+
+    def store(self, lane: Lane, action: int, outcome: Outcome, arrival: Seen | None) -> None:
+        settings = self.settings
+        reward = min(max(outcome.reward, -1.0), 1.0) if settings.clip_rewards else outcome.reward
+        lost_a_life = outcome.lives is not None and lane.lives is not None and outcome.lives < lane.lives
+        terminal = outcome.terminated or (lost_a_life and settings.life_loss_is_terminal)
+        perturbation = self._perturbations.at(self.n_steps, 1)[0, 1:]
+        lane.serial = self.replay.add(lane.seen, action, reward, perturbation, arrival, terminal, lane.serial)
+        self.rewards.watch(reward, outcome.terminated)
+
+    def learn_on_schedule(self, n_new_steps: int) -> None:
+        settings = self.settings
+        has_scales = not self.calibrated and (self.scaler is not None or settings.scale_prior)
+        # An agent that was saved without its replay gathers a new one before it learns again.
+        if self.replay.n_steps >= max(settings.learning_starts, MIN_CALIBRATION if has_scales else 1):
+            self.updates_owed += n_new_steps * settings.updates_per_step
+            while self.updates_owed >= (size := self.updates_per_call):
+                self.updates_owed -= size
+                self.learn(size)
+
+    def learn(self, n_updates: int) -> None:
+        """Make `n_updates` updates in one compiled call."""
+        settings, learner, rng, step = self.settings, self.learner, self.rngs["training"], self.n_steps
+        if (factor := self.rewards.settle()) != 1 and self.calibrated and settings.reward_scale == "auto":
+            self._multiply(learner.network.output_weights(), factor)
+        if not self.calibrated:
+            self._calibrate()
+        shape, gamma, unit = (n_updates, settings.batch_size), value_at(settings.gamma, step), self.unit
+        slots = self.replay.draw(rng, shape, settings.recency)
+        batches = self.replay.transitions_at(slots, round(value_at(settings.n_step, step)), gamma)
+        if settings.target_index == "acting" and self.lanes:
+            for lane in self.lanes.values():
+                lane.sample = self.draw_index(rng) if lane.sample is None else lane.sample
+            acting = np.array([lane.sample for lane in self.lanes.values()])[:, : settings.n_target_indices]
+            target_indices = acting[rng.integers(len(acting), size=shape)]
+        else:
+            target_indices = learner.update.distribution.sample(rng, (*shape, settings.n_target_indices))
+        loss_indices = learner.update.draw_loss_indices(rng, shape)
+        returns = (batches.returns / unit).astype(np.float32)
+        batches = batches._replace(returns=returns, target_indices=target_indices, loss_indices=loss_indices)
+        ceiling = min(self.rewards.ceiling(gamma, unit), 1e38) if settings.cap_values else None
+        rate = value_at(settings.learning_rate, step)
+        learner.learn(batches, Scalars(rate, learner.update.noise_scale, ceiling), rng)
+        if learner.n_updates % DIVERGENCE_CHECK < n_updates and not math.isfinite(loss := learner.figure("loss")):
+            raise FloatingPointError(
+                f"Training has diverged: the loss is {loss} at step {step}. "
+                "Lower `learning_rate`, or look for huge rewards or observations."
+            )
+
+    def _calibrate(self) -> None:
+        replay, network, rows = self.replay, self.learner.network, self.replay.observed_rows()
+        if self.scaler:
+            self.scaler.calibrate(replay.observations_at(rows)[-1])
+            self.learner.freeze(self.scaler.arrays())
+        chunks = np.split(rows, range(self._chunk, len(rows), self._chunk))
+        batches = ([*map(list, zip(*replay.observations_at(each), strict=True))] for each in chunks)
+        priors = np.concatenate([self._forward("prior", batch) for batch in batches])
+        if self.settings.cache_prior:
+            replay.rows["prior"][rows] = priors
+        # Whatever the torso and the inputs, ‖m‖ is then `prior_scale` on the states of the warm-up.
+        if self.settings.scale_prior and priors[..., 1:].any():
+            self._multiply([network.prior_gain], self.settings.prior_scale / float(network.prior_size(priors)))
+        else:
+            self.look([lane.seen for lane in self.lanes.values()])
+        self.calibrated = True
+
+    def _multiply(self, variables: list, factor: float) -> None:
+        """Scale weights among which is the prior's gain, and so also what has been worked out from the prior."""
+        self.learner.multiply(variables, factor)
+        if self.settings.cache_prior:
+            self.replay.rows["prior"][: self.replay.n_rows] *= factor
+        self.look([lane.seen for lane in self.lanes.values()])
+
+    def describe(self, with_replay: bool) -> dict[str, Any]:
+        return super().describe(with_replay) | {
+            "torso": torso_config(self.learner.network.torso),
+            "counters": {name: getattr(self, name) for name in _COUNTERS},
+            "reward_scale": asdict(self.rewards),
+            "replay": self.replay.sizes() if with_replay else None,
+        }
+
+    def arrays(self, with_replay: bool) -> Groups:
+        own = {"learner": self.learner.arrays(), "replay": self.replay.arrays() if with_replay else {}}
+        return super().arrays(with_replay) | own
+
+    def restore(self, reader: Reader) -> None:
+        super().restore(reader)
+        if reader.manifest["version"] < 3:
+            migrations.upgrade_agent(reader, self.learner, self.replay)
+        saved = reader.manifest["fitted"]
+        vars(self).update({name: saved["counters"][name] for name in _COUNTERS})
+        self.rewards = RewardScale(**saved["reward_scale"])
+        self.learner.restore(arrays := reader.read_into("learner", self.learner.arrays()))
+        if self.scaler:
+            self.scaler.centre, self.scaler.factor = arrays["frozen/scaler/centre"], arrays["frozen/scaler/factor"]
+        if saved["replay"]:
+            self.replay.restore(saved["replay"], reader)

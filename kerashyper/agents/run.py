@@ -1,0 +1,176 @@
+"""All that a fitted agent holds: how it acts, takes in experience and is saved. Each family fills in the rest."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerashyper.archive import Groups, Reader
+from kerashyper.envs.actions import ActionCodec
+from kerashyper.envs.connection import Connection
+from kerashyper.envs.drivers import Outcome
+from kerashyper.envs.observations import Encoded, ObservationCodec, n_bytes
+from kerashyper.envs.source import Task
+from kerashyper.replay import Seen
+from kerashyper.settings import to_json
+
+_HISTORY_TYPES = {"return": "float64", "length": "int64", "step": "int64"}
+MOST_STREAMS, STREAM_BYTES = 100_000, 1 << 28
+
+
+class Episode(NamedTuple):
+    """A finished training episode.
+
+    Attributes:
+        total_reward: Its true return: not clipped, scaled or discounted.
+        length: Its number of steps.
+        step: The agent's step count when it ended.
+    """
+
+    total_reward: float
+    length: int
+    step: int
+
+
+@dataclass(slots=True)
+class Lane:
+    """An episode under way, in one env or one stream."""
+
+    seen: Seen
+    lives: int | None = None
+    sample: np.ndarray | None = None  # The value function that it follows: indices, or a table.
+    serial: int = 0  # Its last step in the replay.
+    total_reward: float = 0.0
+    length: int = 0
+
+    def advance(self, outcome: Outcome, arrival: Seen | None) -> bool:
+        """Take a step, and say whether the episode has ended."""
+        self.seen, self.lives = arrival or self.seen, self.lives if outcome.lives is None else outcome.lives
+        self.total_reward += outcome.reward
+        self.length += 1
+        return outcome.terminated or outcome.truncated
+
+
+class Run(ABC):
+    """Training, acting and evaluating each have a generator of their own, so that none disturbs another."""
+
+    settings: Any  # A dataclass.
+    n_updates: int
+    index_dim: int
+
+    def __init__(self, task: Task, seed: int) -> None:
+        self.task, self.seed, self.connection = task, seed, Connection(None)
+        self.observations, self.actions = ObservationCodec(task.observation_space), ActionCodec(task.action_space)
+        streams = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(4))
+        self.rngs = dict(zip(("weights", "training", "acting", "evaluation"), streams, strict=True))
+        self.lanes: dict[Hashable, Lane] = {}
+        self.history: dict[str, list] = {name: [] for name in _HISTORY_TYPES}
+        self.evaluations: list[dict[str, float]] = []
+        self.metadata: dict[str, Any] = {}
+        self.n_steps, self.stop_requested = 0, False
+        self.most_lanes = min(MOST_STREAMS, STREAM_BYTES // n_bytes(self.observations.parts) + 1)
+
+    @abstractmethod
+    def moments(self, encoded: list[Encoded]) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the standard deviation of each value, of shape (observations, actions), in units of reward."""
+
+    def look(self, seen: Sequence[Seen]) -> None:  # noqa: B027  A table has nothing to work out.
+        """Work out, for many observations at once, what `choose` needs of each."""
+
+    @abstractmethod
+    def draw_index(self, rng: np.random.Generator) -> np.ndarray:
+        """Indices for one choice, a row each, with a leading 1."""
+
+    def sample_of(self, indices: np.ndarray) -> np.ndarray:
+        """The value function that these pick, in the form that `choose` takes."""
+        return indices
+
+    @abstractmethod
+    def choose(self, seen: Seen, sample: np.ndarray, rng: np.random.Generator) -> int:
+        """The action to try under a sampled value function."""
+
+    @abstractmethod
+    def explore(self, lane: Lane, rng: np.random.Generator) -> int:
+        """A lane's next action, in training and in evaluation alike. It draws a new sample when one is due."""
+
+    @abstractmethod
+    def store(self, lane: Lane, action: int, outcome: Outcome, arrival: Seen | None) -> None: ...
+
+    def receive(self, seen: Sequence[Seen]) -> None:  # noqa: B027
+        """Prepare observations that come from training."""
+
+    def learn_on_schedule(self, n_new_steps: int) -> None:  # noqa: B027  A planner learns as it stores.
+        """Make the updates that these steps call for."""
+
+    def check_room_for(self, n_lanes: int) -> None:  # noqa: B027  Only a replay can be too small.
+        """Refuse more envs side by side than the agent can follow."""
+
+    def check(self, outcome: Outcome) -> Any:
+        """An outcome's observation as `Seen`, or None for a terminal one, which may be anything."""
+        if outcome.terminated:
+            return None
+        allowed = self.actions.mask(outcome.observation, outcome.mask, live=not outcome.truncated)
+        # The env may reuse its arrays.
+        return Seen([part.copy() for part in self.observations.encode(outcome.observation)], allowed)
+
+    def begin(self, outcomes: list[Outcome], seen: list[Seen]) -> None:
+        """Start an episode in each lane of `outcomes`."""
+        self.receive(seen)
+        self.lanes |= {outcome.lane: Lane(each, outcome.lives) for outcome, each in zip(outcomes, seen, strict=True)}
+
+    def record(self, outcomes: list[Outcome], seen: list[Seen | None], actions: list[int]) -> list[Episode]:
+        """Store one step of each lane in `outcomes`, and return the episodes that ended."""
+        episodes = []
+        self.receive([each for each in seen if each is not None])
+        for outcome, arrival, action in zip(outcomes, seen, actions, strict=True):
+            lane = self.lanes[outcome.lane]
+            self.store(lane, action, outcome, arrival)
+            self.n_steps += 1
+            if lane.advance(outcome, arrival):
+                episodes.append(Episode(lane.total_reward, lane.length, self.n_steps))
+                for column, value in zip(self.history.values(), episodes[-1], strict=True):
+                    column.append(value)
+                del self.lanes[outcome.lane]
+        return episodes
+
+    def observe(self, start: Outcome, action: Any, outcome: Outcome) -> None:
+        """Store a transition from the user. It joins its stream's last if it begins exactly as that one ended."""
+        before, after, number = self.check(start), self.check(outcome), self.actions.encode(action)
+        if before.allowed is not None and not before.allowed[number]:
+            raise ValueError(f"The action {action!r} is forbidden by `action_mask`.")
+        # Putting the lane back at the end keeps the streams in the order of their last use.
+        lane = self.lanes.pop(start.lane, None)
+        if lane is not None and all(map(np.array_equal, lane.seen.encoded, before.encoded)):
+            self.lanes[start.lane] = lane
+        else:
+            self.begin([start], [before])
+        self.record([outcome], [after], [number])
+        if len(self.lanes) > self.most_lanes:
+            streams = [key for key in self.lanes if isinstance(key, tuple)]
+            for key in streams[: len(streams) // 4]:
+                del self.lanes[key]
+
+    def describe(self, with_replay: bool) -> dict[str, Any]:
+        """All but the arrays, as JSON."""
+        return {
+            "task": self.task.to_json(),
+            "settings": to_json(vars(self.settings)),
+            "seed": self.seed,
+            "torso": None,
+            "generators": {name: rng.bit_generator.state for name, rng in self.rngs.items()},
+            "evaluations": self.evaluations,
+            "metadata": self.metadata,
+        }
+
+    def arrays(self, with_replay: bool) -> Groups:
+        return {"history": {name: np.array(column, _HISTORY_TYPES[name]) for name, column in self.history.items()}}
+
+    def restore(self, reader: Reader) -> None:
+        """Turn a new run, made with the saved task, settings and seed, into the saved one."""
+        saved = reader.manifest["fitted"]
+        for name, rng in self.rngs.items():
+            rng.bit_generator.state = saved["generators"][name]
+        self.evaluations, self.metadata = saved["evaluations"], saved["metadata"]
+        self.history = {name: reader.read(f"history/{name}").tolist() for name in _HISTORY_TYPES}

@@ -1,0 +1,114 @@
+"""Opening files of format versions 1 and 2, which hold weights by position and finished n-step returns.
+
+Each function is given a new state of the saved shape. It fills the replay, and leaves the rest for `restore` to read.
+"""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from kerashyper.archive import Arrays, Reader
+from kerashyper.learner import Learner
+from kerashyper.replay import Replay, Seen
+from kerashyper.scaling import RewardScale
+
+
+def upgrade_agent(reader: Reader, learner: Learner, replay: Replay) -> None:
+    saved, step = reader.manifest["fitted"], learner.step
+    counters, old = saved["counters"], _group(reader, "learner")
+    arrays = _named(learner, learner.network.non_trainable_weights, old)
+    trained = [step.table, *step.dense] if step.table else step.dense
+    for group in ("online", "target", "average"):
+        arrays |= {f"{group}/{name}": old[key] for n, name in enumerate(trained) if (key := f"{group}_{n}") in old}
+    arrays |= _split(learner, {"adam/first": old["moments_0"], "adam/second": old["moments_1"]})
+    if step.table:
+        arrays |= {"adam/table_second": old["table_moments_0"], "adam/table_touched": old["table_moments_1"]}
+    arrays |= {"adam/count": old["scalars_0"], "figures/loss": old["scalars_1"]}
+    arrays |= {f"updates/{name}": np.array(count, np.int64) for name, count in counters["learner"].items()}
+    scaler = _group(reader, "scaler")
+    reader.migrated["learner"] = arrays | {f"frozen/scaler/{name}": array for name, array in scaler.items()}
+
+    rewards = RewardScale(**saved["reward_scale"])
+    rewards.follow_largest()
+    saved |= {"counters": counters["trainer"] | counters["indices"], "reward_scale": asdict(rewards), "replay": None}
+    if "replay" in counters:
+        rows = _group(reader, "replay")
+        if scaler and counters["trainer"]["calibrated"]:
+            vectors, factor = rows[f"observations_{len(replay.layout.parts) - 1}"], scaler["factor"]
+            vectors[:] = np.sinh(vectors / 2) / np.where(factor, factor, 1) + scaler["centre"]
+        _refill(replay, rows, counters["replay"], saved["settings"])
+
+
+def _refill(replay: Replay, rows: Arrays, counters: dict[str, int], settings: dict[str, Any]) -> None:
+    """A slot held an observation, and the n-step transition out of it if its `oldest_serials` was still stored."""
+    first = max(counters["n_slots"] - replay.capacity, 0)
+    slots = np.arange(first, counters["n_slots"]) % replay.capacity
+    slots = slots[rows["oldest_serials"][slots] > first].tolist()
+
+    def seen(slot: int) -> Seen:
+        places = rows["frames"][slot] if rows["frames"].size else slot
+        encoded = [rows[f"observations_{number}"][places] for number in range(len(replay.layout.parts))]
+        return Seen(encoded, rows["allowed"][slot], rows["priors"][slot])
+
+    steps, previous = _single_steps(rows, slots, settings["n_step"], settings["gamma"]), dict[int, int]()
+    for slot in slots:
+        reward, arrival, terminal = steps[slot]
+        own = seen(slot), rows["actions"][slot], reward, rows["perturbations"][slot]
+        after = None if arrival == slot else seen(arrival)
+        previous[arrival] = replay.add(*own, after, terminal, previous.pop(slot, 0))
+
+
+def _single_steps(rows: Arrays, slots: list[int], n: int, gamma: float) -> dict[int, tuple[float, int, bool]]:
+    """Each slot's own reward, the slot that it led to, and whether it was terminal, worked out from the newest back.
+
+    The last n returns of an episode end together, and each is r + γG of the next. Before those, a return G ends
+    where some step j starts, the next return G' is the oldest that ends with j, and G = r + γG' - γⁿ r_j.
+    """
+    returns, ends, discounts = (rows[name].tolist() for name in ("returns", "next_slots", "discounts"))
+    steps: dict[int, tuple[float, int, bool]] = {}
+    oldest_ending: dict[tuple[int, bool], int] = {}
+    for slot in reversed(slots):
+        ending = end, terminal = ends[slot], discounts[slot] == 0
+        if n > 1 and ending in oldest_ending:
+            steps[slot] = returns[slot] - gamma * returns[following := oldest_ending[ending]], following, False
+        elif n > 1 and not terminal and end in steps:
+            following = oldest_ending[steps[end][1:]]
+            steps[slot] = returns[slot] - gamma * returns[following] + gamma**n * steps[end][0], following, False
+        else:
+            steps[slot] = returns[slot], end, terminal
+        oldest_ending[ending] = slot
+    return steps
+
+
+def upgrade_bandit(reader: Reader, learner: Learner, replay: Replay) -> None:
+    saved, old, network = reader.manifest["fitted"]["model"], _group(reader, "model"), learner.network
+    frozen = [*network.torso.non_trainable_weights, *network.prior_torso.weights, network.head.prior_kernel]
+    flats = {"online": old["weights"], "adam/first": old["first_moment"], "adam/second": old["second_moment"]}
+    count, n_rows = saved["counters"]["n_updates"], saved["counters"]["n_rows"]
+    counts: Arrays = {"adam/count": np.array(count, np.int32), "updates/n_updates": np.array(count, np.int64)}
+    reader.migrated["learner"] = _named(learner, frozen, old) | _split(learner, flats) | counts
+    reader.migrated["scaler"] = {name.removeprefix("scaler/"): old[name] for name in old if name.startswith("scaler/")}
+    saved["replay"], replay.n_steps = None, n_rows - len(old["replay/terms"])
+    for slot in np.arange(replay.n_steps, n_rows) % replay.capacity:
+        arm, reward, *perturbation = old["replay/terms"][slot]
+        replay.add(Seen([old["replay/contexts"][slot]]), arm, reward, np.array(perturbation))
+
+
+def _group(reader: Reader, group: str) -> Arrays:
+    return {name: reader.read(f"{group}/{name}") for name in reader.names(group)}
+
+
+def _named(learner: Learner, frozen: list, old: Arrays) -> Arrays:
+    """The learner's arrays with the saved `frozen` ones, among which were statistics that now train."""
+    arrays, name_of = learner.arrays(), {id(variable): name for name, variable in learner.step.variables.items()}
+    for number, variable in enumerate(frozen):
+        copies = (f"{group}/{name_of[id(variable)]}" for group in ("online", "target", "average", "frozen"))
+        arrays |= {name: old[f"frozen_{number}"] for name in copies if name in arrays}
+    return arrays
+
+
+def _split(learner: Learner, flats: Arrays) -> Arrays:
+    if any(flat.shape != tuple(learner.state.adam["first"].shape) for flat in flats.values()):
+        raise ValueError("it has another number of weights than the network")
+    return {f"{group}/{name}": part for group, flat in flats.items() for name, part in learner.step.split(flat).items()}

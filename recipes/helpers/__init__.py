@@ -1,0 +1,1 @@
+"""What the programs in `recipes` share."""

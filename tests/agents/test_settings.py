@@ -1,0 +1,176 @@
+"""That the presets hold what they promise, that every setting matters, and that some can move during a run."""
+
+import pickle
+from dataclasses import fields
+from functools import cache
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from sklearn.base import clone
+
+from kerashyper import HyperFQI, Preset, Schedule, load
+from kerashyper.baselines import BootstrappedDQN, EpinetDQN
+from kerashyper.callbacks import Callback
+from kerashyper.learner import Update
+from kerashyper.settings import Settings
+from tests.support import QUICK, Clock, Sampled, assert_same_state, collector, fitted, stored
+
+PAPER = {
+    "index": "sphere", "index_dim": 4, "resample": "episode", "target_index": "independent", "optimism": 1,
+    "optimistic_target": True, "loss_samples": 0, "prior_scale": 10, "posterior_scale": 1, "noise_scale": 0,
+    "gamma": 0.99, "n_step": 1, "double_q": True, "learning_rate": 1e-3, "adam_epsilon": 1.5e-4, "batch_size": 128,
+    "buffer_size": 1_000_000, "learning_starts": 128, "updates_per_step": 1, "updates_per_call": 4, "target_period": 4,
+    "target_rate": 1, "recency": 1, "table_boost": 1, "reward_scale": 1, "bonus_threshold": 0.18, "cache_prior": True,
+}  # fmt: skip
+PAPER_ATARI = PAPER | {
+    "prior_scale": 0.1, "posterior_scale": 0.1, "noise_scale": 0.01, "weight_penalty": 0.01, "n_step": 5,
+    "learning_rate": 1e-4, "batch_size": 32, "buffer_size": 500_000, "learning_starts": 2000, "updates_per_call": 5,
+    "target_period": 5, "clip_rewards": True, "life_loss_is_terminal": True, "sticky_actions": 0.25,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("env", "expected"), [("CartPole-v1", PAPER), ("ALE/Alien-v5", PAPER_ATARI)])
+def test_the_paper_preset_stays_as_it_is(env, expected):
+    settings = HyperFQI(env, preset="paper").fit(steps=0, verbose=False).settings_
+    # Whatever is not listed is off.
+    assert {name: value for name, value in settings.items() if value or name in expected} == expected
+
+
+class Varied(Sampled):
+    """Has lives, and rewards of many sizes."""
+
+    def step(self, action):
+        observation, _, terminated, *_ = super().step(action)
+        return observation, self.np_random.normal() * 3, terminated, False, {"lives": 5 - self.time // 3}
+
+
+# Each is another value than in BASE or the auto preset. The network is the smallest that the setting can reach.
+BASE = {"noise_scale": 0.1, "bonus": 1.0, "target_period": 4, "average_over": 0, "learning_starts": 32, "batch_size": 8}
+OTHERS = {
+    "index": "gaussian", "index_dim": 3, "resample": "reset", "target_index": "acting", "optimism": 2,
+    "optimistic_target": True, "loss_samples": 2, "prior_scale": 1.0, "posterior_scale": 0.5, "noise_scale": 0.5,
+    "relative_noise": 1.0, "bonus": 2.0, "bonus_threshold": 0.5, "weight_penalty": 1.0, "epsilon": 0.5,
+    "epsilon_steps": 1000, "gamma": 0.5, "n_step": 3, "double_q": True, "learning_rate": 0.01, "table_boost": 3.0,
+    "adam_epsilon": 0.01, "recency": 4.0, "batch_size": 4, "buffer_size": 20, "learning_starts": 40,
+    "updates_per_step": 0.5, "updates_per_call": 2, "target_period": 8, "target_rate": 0.5, "cap_values": False,
+    "average_over": 100, "layer_norm": False, "sparse_updates": False, "scale_observations": False,
+    "scale_prior": False, "reward_scale": 2.0, "clip_rewards": True, "life_loss_is_terminal": True,
+    "mixed_precision": True,
+}  # fmt: skip
+
+
+@cache
+def values_after_training(on_states, steps, **changes):
+    space = spaces.Discrete(4) if on_states else spaces.Box(-1, 1, (3,))
+    # A low discount makes the ceiling low enough to be met.
+    preset = Preset(**BASE | {"gamma": 0.6, "prior_scale": 9.0} | changes)
+    agent = HyperFQI(Varied(space), preset=preset, random_state=0).fit(steps=steps, verbose=False)
+    return np.array(agent.q_values(1 if on_states else np.full(3, 0.5)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [spec.name for spec in fields(Settings) if spec.name != "cache_prior"])
+def test_every_setting_changes_what_is_learnt(name):
+    task = name in ("table_boost", "sparse_updates"), 400 if name == "average_over" else 100
+    changed = values_after_training(*task, **{name: OTHERS[name]})
+    assert np.abs(changed - values_after_training(*task)).max() > 1e-3
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize(
+    "kind", [HyperFQI, *(pytest.param(k, marks=pytest.mark.slow) for k in (BootstrappedDQN, EpinetDQN))]
+)
+def test_caching_the_prior_saves_work_and_changes_no_result(kind):
+    cached, plain = (fitted(steps=60, kind=kind, n_step=2, preset=Preset(cache_prior=on)) for on in (True, False))
+    assert stored(plain).priors is None
+    assert stored(cached).priors.any()
+    np.testing.assert_allclose(plain.q_values(np.ones(4)), cached.q_values(np.ones(4)), rtol=1e-3, atol=1e-4)
+
+
+class Spying(HyperFQI):
+    """Counts how often the update is traced, and keeps what each call is given."""
+
+    def make_update(self, network, settings):
+        self.traces = traces = vars(self).get("traces", [])
+
+        class Counting(Update):
+            def loss(self, errors, terms):
+                traces.append(1)
+                return super().loss(errors, terms)
+
+        return Counting(network, settings)
+
+    def spy(self):
+        learner, calls = self.state_.learner, []
+        learn = learner.learn
+        learner.learn = lambda batch, scalars, rng: (calls.append((batch, scalars)), learn(batch, scalars, rng))
+        return calls
+
+
+@pytest.mark.every_backend
+def test_returns_and_the_rate_follow_schedules_and_set_params_with_no_recompiling():
+    schedules = {
+        "n_step": Schedule(5, 1, 80),
+        "gamma": Schedule(0.1, 0.9, 80),
+        "learning_rate": Schedule(9e-3, 1e-3, 80),
+    }
+    agent = fitted(Clock(10**6), 36, Spying, reward_scale=1.0, **schedules)
+    n_traces, calls = len(agent.traces), agent.spy()
+
+    def assert_last_call(n, gamma, rate):
+        batch, scalars = calls[-1]
+        times = batch.observations[0][..., 1]
+        lengths = np.minimum(agent.n_steps_ - times, n)
+        returns = sum(gamma**k * (times + k + 1) * (k < lengths) for k in range(n))
+        np.testing.assert_allclose(batch.returns[..., 0], returns, rtol=1e-5)
+        np.testing.assert_allclose(batch.discounts[..., 0], gamma**lengths, rtol=1e-5)
+        assert scalars.learning_rate == pytest.approx(rate)
+
+    agent.partial_fit(steps=5, verbose=False)
+    assert_last_call(3, 0.51, 4.9e-3)
+    agent.partial_fit(steps=60, verbose=False)
+    assert_last_call(1, 0.9, 1e-3)
+
+    class Change(Callback):
+        def on_step(self, agent):
+            agent.set_params(n_step=4, gamma=0.5, learning_rate=0.02)
+
+    agent.partial_fit(steps=4, callbacks=[Change()], verbose=False)
+    assert_last_call(4, 0.5, 0.02)
+    assert len(agent.traces) == n_traces > 0
+    agent.set_params(double_q=True).partial_fit(steps=2, verbose=False)
+    assert len(agent.traces) > n_traces
+
+
+def test_schedules_and_presets_are_saved_cloned_and_resumed():
+    settings = {
+        "preset": Preset("paper", cache_prior=False, gamma=Schedule(0.5, 0.9, 99)),
+        "n_step": Schedule(4, 1, 99),
+    }
+    unbroken = fitted(steps=120, **settings)
+    middle = next(step for step in unbroken.history_["step"] if step > 40)
+    fitted(steps=middle, **settings).save("agent.kh")
+    loaded = load("agent.kh")
+    for copy in (loaded, clone(loaded), pickle.loads(pickle.dumps(loaded))):
+        assert copy.get_params() == HyperFQI("CartPole-v1", **QUICK | settings).get_params()
+    assert_same_state(unbroken, loaded.partial_fit(steps=120 - middle, verbose=False))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: collector(gamma=Schedule(0.9, 1.1, 10)), "gamma=1.1"),
+        (lambda: collector(n_step=Schedule(2.5, 1, 10)), "n_step=2.5"),
+        (lambda: collector(batch_size=Schedule(8, 16, 10)), "`batch_size` must be a whole number"),
+        (lambda: Schedule(1, 2, 0), "steps=0"),
+        (lambda: Preset("auto", gama=0.9), "setting='gama'"),
+        (lambda: Preset("best"), "preset='best'"),
+        (lambda: Preset(cache_prior="no"), "cache_prior='no'"),
+        (lambda: collector(gymnasium.make_vec("CartPole-v1", 4), buffer_size=7), "buffer_size=7"),
+    ],
+)
+def test_bad_schedules_and_presets_are_named(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
