@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kerashyper.agents.loop import uninterrupted
-from kerashyper.archive import Reader
+from kerashyper.archive import Groups, Reader
 from kerashyper.bandits.arms import Arms
 from kerashyper.bandits.choice import Chooser
 from kerashyper.bandits.inputs import Call, Inputs
@@ -97,6 +97,9 @@ class Fitted:
             "generators": {name: rng.bit_generator.state for name, rng in self._rngs.items()},
             "model": self.model.describe(with_replay),
         }
+
+    def arrays(self, with_replay: bool) -> Groups:
+        return self.model.arrays(with_replay)
 
     def restore(self, reader: Reader) -> None:
         saved = reader.manifest["fitted"]

@@ -44,7 +44,7 @@ class RewardNetwork(QNetwork):
     def prior(self, inputs: list[Tensor]) -> Tensor:
         # Features of length 1 give the prior a spread of about 1, whatever the torso.
         features = _with_one(self.prior_torso.features(inputs))
-        features *= ops.rsqrt(ops.sum(features * features, axis=1, keepdims=True))
+        features = features * ops.rsqrt(ops.sum(features * features, axis=1, keepdims=True))
         return self.head.prior(features) * self.prior_gain
 
 

@@ -49,9 +49,9 @@ class Epinet(NonlinearNetwork):
         features, index = ops.cast(self.torso.features(encoded), "float32"), indices[:, 1:]
         hidden = affine(lambda x: ops.matmul(ops.stop_gradient(x), self.from_features) + self.hidden_bias, features)
         if self.input_kind == "state":
-            hidden += ops.take(self.from_input, inputs[-1], axis=0)
+            hidden = hidden + ops.take(self.from_input, inputs[-1], axis=0)
         elif self.input_kind == "vector":
-            hidden += affine(lambda x: ops.matmul(x, self.from_input), inputs[-1])
+            hidden = hidden + affine(lambda x: ops.matmul(x, self.from_input), inputs[-1])
         hidden = ops.relu(hidden[:, None] + ops.matmul(index, self.from_index))
         outputs = affine(lambda x: ops.matmul(x, self.kernel) + self.bias, hidden)
         outputs = ops.reshape(outputs, (-1, index.shape[0], self.n_actions, self.index_dim))

@@ -97,11 +97,11 @@ class Step:
         rate, settings, count = scalars.learning_rate, self.update.settings, state.adam["count"] + 1
         flat, weights, adam = _flat(gradients[: len(self.dense)]), {}, {"count": count}
         if scalars.weight_decay is not None:
-            flat += scalars.weight_decay * _flat(tensors[: len(self.dense)])
+            flat = flat + scalars.weight_decay * _flat(tensors[: len(self.dense)])
         squared_norm = ops.sum(flat * flat)
         if self.table:
             row_gradient = ops.take(ops.segment_sum(gradients[-1], owners, owners.shape[0]), owners, axis=0)
-            squared_norm += ops.sum(row_gradient * gradients[-1])
+            squared_norm = squared_norm + ops.sum(row_gradient * gradients[-1])
         clip = optimizers.clip_factor(squared_norm)
 
         if self.table:

@@ -46,12 +46,12 @@ class Update:
             next_prior = self.as_outputs(terms.next_priors, terms)
             selector = None if selector is None else self.with_bonus(selector + next_prior)
             future = self.next_value(self.with_bonus(target + next_prior), selector, terms)
-            y += terms.discounts * (future if scalars.ceiling is None else ops.minimum(future, scalars.ceiling))
+            y = y + terms.discounts * (future if scalars.ceiling is None else ops.minimum(future, scalars.ceiling))
 
         # Each step has a random unit vector z of its own, so m shrinks as σ/√N over N visits, as a posterior does.
         sigma = scalars.noise_scale
         if self.settings.relative_noise:
-            sigma += self.settings.relative_noise * ops.abs(terms.returns)
+            sigma = sigma + self.settings.relative_noise * ops.abs(terms.returns)
         errors = prediction - self.wanted(y, sigma * terms.perturbations, terms)
         return ops.mean(self.loss(errors, terms)), errors
 

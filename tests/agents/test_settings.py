@@ -74,8 +74,10 @@ def values_after_training(on_states, steps, **changes):
 @pytest.mark.parametrize("name", [spec.name for spec in fields(Settings) if spec.name != "cache_prior"])
 def test_every_setting_changes_what_is_learnt(name):
     task = name in ("table_boost", "sparse_updates"), 400 if name == "average_over" else 100
-    changed = values_after_training(*task, **{name: OTHERS[name]})
-    assert np.abs(changed - values_after_training(*task)).max() > 1e-3
+    # The two networks pick different actions only once the target is stale.
+    base = {"target_period": 64, "learning_rate": 0.01, "cap_values": False} if name == "double_q" else {}
+    changed = values_after_training(*task, **base | {name: OTHERS[name]})
+    assert np.abs(changed - values_after_training(*task, **base)).max() > 1e-3
 
 
 @pytest.mark.every_backend
