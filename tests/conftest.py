@@ -22,6 +22,23 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+SLOW = (
+    "callbacks/test_mlflow",
+    "agents/test_torsos",
+    "experiments/",
+    "export/",
+    "recipes/",
+    "text/",
+    "test_docs",
+    "test_processes",
+)
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.removeprefix("tests/").startswith(SLOW):
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -26,6 +26,7 @@ def assert_values(agent, expected, key="q_values", rtol=1e-4, atol=1e-5):
 
 @pytest.mark.every_backend
 @pytest.mark.parametrize("name", sorted(path.stem for path in SAVED.glob("*.kh")))
+@pytest.mark.slow
 def test_files_of_every_format_version_open_and_go_on(name):
     agent, expected = load(SAVED / f"{name}.kh"), EXPECTED[name]
     assert_values(agent, expected)

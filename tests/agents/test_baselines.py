@@ -94,6 +94,7 @@ def seeded_torso(shape):
 
 @pytest.mark.every_backend
 @pytest.mark.parametrize("kind", [BootstrappedDQN, HyperModelDQN])
+@pytest.mark.slow
 def test_copies_of_the_users_torso_differ_and_come_back_from_a_file(kind):
     agent = fitted(Sampled(spaces.Box(0, 255, (6, 6, 1), np.uint8)), 34, kind, index_dim=2, torso=seeded_torso)
     kernels = [copy for weight in agent.network_.weights if weight.shape[1:] == (36, 8) for copy in weight.numpy()]

@@ -132,6 +132,7 @@ def test_a_wider_vector_env_must_fit_the_replay_too():
 
 
 @neural
+@pytest.mark.slow
 def test_set_params_reaches_a_run_or_says_that_it_cannot(kind):
     agent = kind("CartPole-v1", **QUICK | {"updates_per_step": 0}).partial_fit(steps=40, verbose=False)
     assert agent.set_params(updates_per_step=2).partial_fit(steps=5, verbose=False).n_updates_ == 10

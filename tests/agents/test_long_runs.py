@@ -74,6 +74,7 @@ def test_values_keep_their_meaning_when_huge_rewards_recur_and_the_unit_grows(ki
     np.testing.assert_allclose(run.replay.rows["prior"][rows], fresh, rtol=1e-3, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_shuffled_log_and_streams_that_never_end_fill_the_replay_and_no_more():
     agent, held = HyperFQI(buffer_size=500).setup(spaces.Box(0, 1e6, (50,)), spaces.Discrete(2)), []
     tracemalloc.start()

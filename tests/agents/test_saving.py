@@ -138,6 +138,7 @@ class Doubler(keras.layers.Layer):
 
 
 @pytest.mark.parametrize("layer", [Doubler, lambda: keras.layers.Lambda(lambda x: 2 * x)])
+@pytest.mark.slow
 def test_a_torsos_code_comes_from_the_user_and_never_from_the_file(layer):
     def torso(shape):
         return keras.Sequential([keras.Input(shape), keras.layers.Dense(5), layer()])
@@ -192,6 +193,7 @@ print(json.dumps([steps, mid_write]))
 """
 
 
+@pytest.mark.slow
 def test_fifty_kills_at_random_moments_always_leave_a_good_checkpoint():
     collector().save("agent.kh")
     steps, mid_write = json.loads(run_python(KILLER))
@@ -218,6 +220,7 @@ def test_saving_does_not_copy_the_replay():
     assert traced_bytes(lambda: agent.save("agent.kh"))[1] < everything(agent)["replay/rows/observation_0"].nbytes / 5
 
 
+@pytest.mark.slow
 def test_acting_and_training_on_a_full_replay_keep_no_memory():
     env = Sampled(length=500)
     agent, held = fitted(env, 300, buffer_size=100), []

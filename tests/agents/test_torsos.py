@@ -24,9 +24,7 @@ def after_updates(torso, updates, kind=HyperFQI, **settings):
     return agent.learn(updates)
 
 
-@pytest.mark.parametrize(
-    "kind", [HyperFQI, *(pytest.param(k, marks=pytest.mark.slow) for k in (BootstrappedDQN, HyperModelDQN))]
-)
+@pytest.mark.parametrize("kind", [HyperFQI, BootstrappedDQN, HyperModelDQN])
 def test_batch_statistics_move_once_an_update_and_only_on_the_states_trained(kind):
     torso = torso_of(
         lambda: layers.BatchNormalization(momentum=0.5), lambda: layers.Dense(3), lambda: layers.Dropout(0.1)

@@ -27,6 +27,7 @@ from tests.support import QUICK, Altered, Clock, Sampled, assert_same_state, col
         partial(gymnasium.make, "Blackjack-v1"),
     ],
 )
+@pytest.mark.slow
 def test_any_spaces_train_act_and_save(make):
     fitted(make).save("agent.kh")
     agent, vector = kerashyper.load("agent.kh"), SyncVectorEnv([make] * 3)
@@ -97,6 +98,7 @@ def test_ctrl_c_finishes_the_step_and_a_second_one_breaks_into_the_env(signals, 
     assert agent.partial_fit(steps=10, verbose=False).n_steps_ == steps + 10
 
 
+@pytest.mark.slow
 def test_divergence_is_reported_and_never_checkpointed():
     env = Altered(Sampled(), lambda r, step: (r[0], 1e38 if step > 400 else 1.0, *r[2:]))
     with pytest.raises(FloatingPointError, match="diverged"):
@@ -162,6 +164,7 @@ class Forbidding(Sampled):
 
 @pytest.mark.parametrize("where", ["info", "observation", "method"])
 @pytest.mark.parametrize("n_envs", [0, 2])
+@pytest.mark.slow
 def test_masks_are_respected_wherever_they_are_given(where, n_envs):
     make = partial(Forbidding, where)
     agent = fitted((lambda: SyncVectorEnv([make] * n_envs)) if n_envs else make, 100)

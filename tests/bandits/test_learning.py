@@ -131,6 +131,7 @@ def test_what_a_torso_cannot_do_is_said():
         HyperBandit(2, torso=torso((3,))).act(pd.DataFrame({"x": [1]}))
 
 
+@pytest.mark.slow
 def test_a_saved_bandit_goes_on_in_a_new_process_on_another_backend():
     x, arms, rewards = logged()
     bandit = HyperBandit(3, random_state=0).fit(x[:35], arms[:35], rewards[:35])
