@@ -91,6 +91,8 @@ class RewardScale:
             self.follow_largest()
         else:
             self.next_unit = max(self.next_unit, min(largest, abs(reward)))
+            if terminal and reward > 0 and self.largest_on_the_way and not self.gain_on_the_way:
+                self.unit = self.next_unit  # The unit rested on tolls. A prior of their size would not seek the prize.
 
     def follow_largest(self) -> None:
         largest = max(self.largest_on_the_way, self.largest_at_the_end)

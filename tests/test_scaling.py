@@ -68,3 +68,11 @@ def test_reward_unit(on_the_way, at_the_end, unit):
 def test_value_ceiling_in_units(on_the_way, at_the_end, ceiling):
     scale = watched(on_the_way, at_the_end)
     assert scale.ceiling(0.9, scale.unit) == pytest.approx(ceiling)
+
+
+@pytest.mark.parametrize(("on_the_way", "factor"), [(-1, 1), (1, 1 / 20)], ids=["tolls", "gains"])
+def test_the_prior_grows_to_a_prize_after_tolls_and_otherwise_values_keep_their_meaning(on_the_way, factor):
+    scale = RewardScale()
+    for reward, terminal in [(on_the_way, False), (20, True), (20, True)]:
+        scale.watch(reward, terminal)
+    assert (scale.settle(), scale.unit) == (factor, 20)
