@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 
 from kerashyper import backend, release
 
-FORMAT, VERSION = "kerashyper", 3
+FORMAT, VERSION = "kerashyper", 4
 MANIFEST, DIGEST = "manifest.json", "manifest.sha256"
 CHUNK_BYTES = 1 << 22
 FilePath = str | os.PathLike[str]

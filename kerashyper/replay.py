@@ -86,6 +86,7 @@ class Replay:
         self._most_rows_a_step = 2 * max(layout.depth, 1)
         self.rows = self._empty_rows(math.ceil(capacity * (1 + SPARE_ROWS)) + 2 * self._most_rows_a_step)
         self._free: list[int] = []
+        self.written: list[int] | None = None  # The rows that a copy on the device lacks, if there is one.
 
     def __len__(self) -> int:
         return min(self.n_steps, self.capacity)
@@ -152,6 +153,8 @@ class Replay:
     def _claim(self, encoded: Encoded) -> int:
         row = self._free.pop() if self._free else self.n_rows
         self.n_rows = max(self.n_rows, row + 1)
+        if self.written is not None:
+            self.written.append(row)
         for name, part in zip(self._part_names, encoded, strict=True):
             self.rows[name][row] = part
         return row
@@ -189,15 +192,15 @@ class Replay:
     def oldest_first(self) -> np.ndarray:
         return np.arange(self.n_steps - len(self), self.n_steps) % self.capacity
 
-    def steps_at(self, slots: np.ndarray) -> Batch:
+    def steps_at(self, slots: np.ndarray, by_row: bool = False) -> Batch:
         """Single steps, with nothing of what follows them. Each array's shape begins with that of `slots`."""
         names = "start", "action", "reward", "perturbation"
         starts, actions, rewards, perturbations = (self.steps[name].take(slots, 0) for name in names)
-        return Batch(self.observations_at(starts), actions, rewards[..., None], perturbations)
+        return Batch(self.observations_at(starts, by_row), actions, rewards[..., None], perturbations)
 
-    def transitions_at(self, slots: np.ndarray, n_step: int, gamma: float) -> Batch:
+    def transitions_at(self, slots: np.ndarray, n_step: int, gamma: float, by_row: bool = False) -> Batch:
         """Those steps with the next `n_step` - 1 of each, or as many as there are."""
-        steps, batch = self.steps, self.steps_at(slots)
+        steps, batch = self.steps, self.steps_at(slots, by_row)
         last, returns, discounts = slots, batch.returns[..., 0], np.full(slots.shape, gamma)
         for _ in range(n_step - 1):
             following = steps["successor"].take(last)
@@ -207,7 +210,7 @@ class Replay:
         arrivals = steps["arrival"].take(last)
         batch = batch._replace(
             discounts=(discounts * ~steps["terminal"].take(last)).astype(np.float32)[..., None],
-            next_observations=self.observations_at(arrivals),
+            next_observations=self.observations_at(arrivals, by_row),
             next_allowed=self.rows["allowed"].take(arrivals, 0).astype(np.float32),
         )
         if (priors := self.rows.get("prior")) is None:
@@ -216,11 +219,12 @@ class Replay:
         taken = priors.reshape(-1, priors.shape[2]).take(pairs, 0)
         return batch._replace(priors=taken, next_priors=priors.take(arrivals, 0))
 
-    def observations_at(self, rows: np.ndarray) -> Encoded:
-        if self.layout.depth:
-            stacks = self.rows[self._part_names[0]].take(self.rows["frames"].take(rows, 0), 0)
-            return [stacks.reshape(*rows.shape, *self.layout.parts[0].shape)]
-        return [self.rows[name].take(rows, 0) for name in self._part_names]
+    def observations_at(self, rows: np.ndarray, by_row: bool = False) -> Encoded:
+        """With `by_row`, the numbers of the rows that hold the first part stand in for it."""
+        first, *others = (self.rows[name] for name in self._part_names)
+        places = self.rows["frames"].take(rows, 0) if self.layout.depth else rows
+        pictures = places if by_row else first.take(places, 0).reshape(rows.shape + self.layout.parts[0].shape)
+        return [pictures, *(column.take(rows, 0) for column in others)]
 
     def observed_rows(self) -> np.ndarray:
         return np.union1d(self.steps["start"][: len(self)], self.steps["arrival"][: len(self)])

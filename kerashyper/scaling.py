@@ -11,7 +11,13 @@ from kerashyper.networks.symbolic import is_symbolic
 
 
 def scaled(observations: list[Tensor], scales: dict[str, Tensor]) -> list[Tensor]:
-    """A batch of observations as the network takes them, by the arrays of an `ObservationScaler` if there is one."""
+    """A batch of observations as the network takes them, by `pixel_scales` and an `ObservationScaler`'s arrays."""
+    observations = [
+        ops.multiply(ops.subtract(ops.cast(x, "float32"), scales[f"pixels/{n}/centre"]), scales[f"pixels/{n}/factor"])
+        if f"pixels/{n}/centre" in scales
+        else x
+        for n, x in enumerate(observations)
+    ]
     if not observations or "scaler/centre" not in scales:
         return observations
     x = ops.multiply(ops.subtract(observations[-1], scales["scaler/centre"]), scales["scaler/factor"])
@@ -20,6 +26,21 @@ def scaled(observations: list[Tensor], scales: dict[str, Tensor]) -> list[Tensor
     # Not every ONNX converter has arcsinh. The limit keeps the square finite.
     size = ops.minimum(ops.abs(x), 1e18)
     return [*observations[:-1], 2 * ops.sign(x) * ops.log(size + ops.sqrt(size * size + 1))]
+
+
+def pixel_scales(pictures: list[np.ndarray]) -> dict[str, np.ndarray]:
+    """From a sample of each picture: each pixel's median, and one factor for all, since most pixels never vary.
+
+    Taking away the background leaves what moves, which a network otherwise spends most of its updates finding.
+    """
+    scales: dict[str, np.ndarray] = {}
+    for n, sample in enumerate(pictures):
+        centre = np.quantile(sample, 0.5, axis=0, method="lower").astype(np.float32)
+        # The floor is for a sample in which next to nothing has moved.
+        floor = (255 if sample.dtype == np.uint8 else float(np.abs(sample).max()) or 1) / 100
+        spread = max(math.sqrt(np.square(sample - centre, dtype=float).mean()), floor)
+        scales |= {f"pixels/{n}/centre": centre, f"pixels/{n}/factor": np.array(1 / spread, np.float32)}
+    return scales
 
 
 class ObservationScaler:

@@ -7,7 +7,7 @@ from kerashyper import checks
 
 @dataclass(frozen=True)
 class Schedule:
-    """A value for `gamma`, `n_step` or `learning_rate` that moves in a straight line, and then stays.
+    """A `gamma`, `n_step`, `learning_rate` or `updates_per_step` that moves in a straight line, and then stays.
 
     ```python
     HyperFQI("CartPole-v1", n_step=Schedule(10, 3, steps=10_000))

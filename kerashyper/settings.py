@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from kerashyper import checks
+from kerashyper import backend, checks
 from kerashyper.envs.observations import Part
 from kerashyper.indices import INDEX_NAMES
 from kerashyper.schedules import Schedule, value_at
 
-PRESETS = ("auto", "explore", "paper")
+PRESETS = ("auto", "explore", "frugal", "paper")
 NATURE_MIN_SIDE = 36  # The smallest picture that the three Nature convolutions accept.
 DEFAULT_REPLAY_BYTES = 3.9e9
-SCHEDULED = ("gamma", "n_step", "learning_rate")  # These never enter the compiled step as constants.
+SCHEDULED = ("gamma", "n_step", "learning_rate", "updates_per_step")  # None is a constant of the compiled step.
 
 
 def _setting(default: Any, check: Callable, fixed: bool = False, **limits: Any) -> Any:
@@ -78,6 +78,12 @@ class Settings:
     life_loss_is_terminal: bool = _setting(False, checks.flag, fixed=True)
     mixed_precision: bool = _setting(False, checks.flag, fixed=True)
     cache_prior: bool = _setting(True, checks.flag, fixed=True)
+    emulators: int = _setting(1, checks.whole, fixed=True, high=1024)
+    small_convolutions: bool = _setting(False, checks.flag, fixed=True)
+    scale_pixels: bool = _setting(False, checks.flag, fixed=True)
+    replay_on_device: bool = _setting(False, checks.flag, fixed=True)
+    shift: int = _setting(0, checks.whole, low=0, high=100)
+    reset_period: int = _setting(0, checks.whole, low=0)
 
     def override(self, chosen: dict[str, Any]) -> "Settings":
         """Apply, and check, the values of `chosen` that are settings and are not None."""
@@ -87,8 +93,13 @@ class Settings:
 
     def at(self, step: int) -> "Settings":
         """With a number in place of each schedule."""
-        gamma, n_step, learning_rate = (value_at(getattr(self, name), step) for name in SCHEDULED)
-        return replace(self, gamma=gamma, n_step=round(n_step), learning_rate=learning_rate)
+        now: dict = {name: self.value_at(name, step) for name in SCHEDULED}
+        return replace(self, **now | {"n_step": round(now["n_step"])})
+
+    def value_at(self, name: str, step: int) -> float:
+        # After a reset the network learns from the start again, and long returns and a short horizon help again.
+        restarts = self.reset_period and name in ("gamma", "n_step")
+        return value_at(getattr(self, name), step % self.reset_period if restarts else step)
 
     def for_baseline(self) -> "Settings":
         """Less what is particular to HyperFQI, which leaves one index an episode, a prior of size 1, uniform replay."""
@@ -196,8 +207,47 @@ _EXPLORE = replace(
     target_period=4,
     layer_norm=False,
 )
-# A target that is at most 5 updates old picks nearly the same action as the online network, for a fifth less work.
-_AUTO_PIXELS = replace(_PAPER_PIXELS, double_q=False, average_over=1000)
+_PIXELS = replace(
+    _AUTO,
+    optimism=1,
+    resample="episode",
+    prior_scale=0.1,
+    posterior_scale=0.25,
+    noise_scale=0.01,
+    adam_epsilon=3e-5,
+    recency=2.0,
+    batch_size=32,
+    buffer_size=200_000,
+    updates_per_call=2,
+    target_period=100,
+    cap_values=False,
+    small_convolutions=True,
+    scale_pixels=True,
+).override(
+    {
+        "n_step": Schedule(8, 5, 1_000_000),
+        "learning_rate": Schedule(5e-4, 1.5e-4, 1_500_000),
+        "updates_per_step": Schedule(1, 0.125, 10_000),
+    }
+)
+# A GPU takes as long for a small batch as for a large one. Each step is replayed twice as often as on a CPU.
+_ON_GPU = {
+    "batch_size": 256,
+    "updates_per_step": Schedule(0.25, 1 / 32, 10_000),
+    "updates_per_call": 4,
+    "target_period": 24,
+    "replay_on_device": True,
+}
+_FRUGAL = {
+    "n_step": Schedule(10, 3, 10_000),
+    "gamma": Schedule(0.97, 0.995, 10_000),
+    "learning_rate": 3e-4,
+    "updates_per_step": 1.0,
+    "updates_per_call": 4,
+    "recency": 1.0,
+    "reset_period": 40_000,
+    "shift": 3,
+}
 
 
 def has_large_image(parts: list[Part]) -> bool:
@@ -212,10 +262,14 @@ def preset_settings(preset: str | Preset, parts: list[Part], is_atari: bool) -> 
         settings = _PAPER_PIXELS if has_large_image(parts) else _PAPER
     elif preset == "explore":
         settings = replace(_EXPLORE, batch_size=32, learning_rate=2.5e-4) if has_large_image(parts) else _EXPLORE
-    elif is_atari and has_large_image(parts):
-        settings = _AUTO_PIXELS
     elif has_large_image(parts):
-        settings = replace(_AUTO, batch_size=32, learning_rate=2.5e-4, target_rate=0.25)
+        settings = replace(_PIXELS, emulators=16, learning_starts=2000) if is_atari else _PIXELS
+        if preset == "frugal":
+            settings = settings.override(_FRUGAL | {"emulators": 1})
+        elif backend.on_gpu():
+            settings = settings.override(_ON_GPU | {"emulators": 64 if is_atari else 1})
+    elif preset == "frugal":
+        raise ValueError('`preset="frugal"` is for pictures of at least 36 × 36. On others, raise `updates_per_step`.')
     else:
         # States and grids are where an agent walks in exact circles, and a slower target keeps noise out of them.
         settings = _AUTO if parts[0].kind == "vector" else replace(_AUTO, target_rate=0.25)

@@ -10,8 +10,10 @@ import argparse
 import itertools
 import sys
 import time
+import timeit
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
 import gymnasium
 import joblib
@@ -25,7 +27,7 @@ from kerashyper.baselines import DoubleDQN
 from kerashyper.experiments import Problem, Protocol, read_trials
 from recipes.helpers import atari_published as published
 from recipes.helpers import atari_report, atari_video
-from recipes.helpers.common import run_name
+from recipes.helpers.common import at_full_speed, run_name
 from recipes.helpers.sweeps import make_sweep_parser, run_sweep, with_settings
 
 AGENTS: dict[str, Agent] = {
@@ -84,13 +86,18 @@ def make_protocol(args: argparse.Namespace) -> AtariProtocol:
 
 def state_needs(args: argparse.Namespace, agent: Agent, protocol: Protocol) -> None:
     """Time a few steps on this machine, say what the study needs, and choose workers that fit in memory."""
-    probe = clone(agent).set_params(env=f"ALE/{args.games[0]}-v5", learning_starts=20).fit(steps=30, verbose=False)
-    wall, cpu = time.monotonic(), time.process_time()
-    probe.partial_fit(steps=20, verbose=False)
+    probe = clone(agent).set_params(env=f"ALE/{args.games[0]}-v5", learning_starts=20).fit(steps=64, verbose=False)
+    steps = round(20 / max(at_full_speed(probe).partial_fit(steps=1, verbose=False).settings_.updates_per_step, 0.01))
     # A worker has one thread, so on a CPU it needs the time of all the threads here.
-    seconds_a_step = (time.process_time() - cpu if probe.device_ == "cpu" else time.monotonic() - wall) / 20
+    clock = time.process_time if probe.device_ == "cpu" else time.monotonic
+    seconds_a_step = (
+        timeit.Timer(lambda: probe.partial_fit(steps=steps, verbose=False).loss_, timer=clock).timeit(1) / steps
+    )
+    with cast(gymnasium.Env, probe.make_env()) as env:
+        observation, _ = env.reset()
+        seconds_a_move = min(timeit.repeat(lambda: env.step(probe.act(observation)), timer=clock, number=10)) / 10
     games = args.steps // args.evaluate_every * args.episodes + protocol.episodes
-    hours = (args.steps + games * STEPS_A_GAME / 20) * seconds_a_step / 3600  # Acting is a twentieth of a step.
+    hours = (args.steps * seconds_a_step + games * STEPS_A_GAME * seconds_a_move) / 3600
     replay = min(args.steps, probe.settings_.buffer_size) * BYTES_A_STEP
     memory, available = replay + psutil.Process().memory_info().rss, psutil.virtual_memory().available
     trials = len(args.games) * len(args.agents) * len(args.seeds)
@@ -131,7 +138,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add(
         "--drop-checkpoints",
         action="store_true",
-        help="delete a trial's checkpoint (up to 3.7 GB) once it has finished",
+        help="delete a trial's checkpoint (up to 3.8 GB) once it has finished",
     )
     only = parser.add_mutually_exclusive_group()
     only.add_argument("--estimate", action="store_true", help="only say what the study needs")

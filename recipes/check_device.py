@@ -16,6 +16,7 @@ import numpy as np
 from gymnasium import spaces
 
 from kerashyper import HyperFQI, backend
+from recipes.helpers.common import at_full_speed
 
 CPU_ONLY = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu", "KERAS_TORCH_DEVICE": "cpu"}
 SPACES = {
@@ -31,7 +32,8 @@ def ten_updates(space: gymnasium.Space) -> tuple[np.ndarray, str]:
     """How ten updates on fixed transitions change the values, and where the updated weights are."""
     space.seed(0)
     observations = [space.sample() for _ in range(41)]
-    agent = HyperFQI(random_state=0).setup(space, spaces.Discrete(3))
+    # The default batch depends on the device.
+    agent = HyperFQI(batch_size=32, random_state=0).setup(space, spaces.Discrete(3))
     for step in range(40):
         agent.observe(observations[step], step % 3, step % 5 / 4, observations[step + 1], learn=False)
     # The first update also fixes the scales, which is not the change to measure.
@@ -44,6 +46,7 @@ def ten_updates(space: gymnasium.Space) -> tuple[np.ndarray, str]:
 
 def steps_per_second(env: object, seconds: float, **settings: object) -> float:
     agent = HyperFQI(env, learning_starts=256, random_state=0).set_params(**settings).fit(steps=280, verbose=False)
+    at_full_speed(agent).partial_fit(steps=256, verbose=False)
     first, began, steps = agent.n_steps_, time.perf_counter(), 8
     while time.perf_counter() - began < seconds:
         steps = min(2 * steps, 1024)
@@ -79,13 +82,10 @@ def main(argv: list[str] | None = None) -> None:
         sys.exit(f"FAILED: the limit is {TOLERANCE:.0%}.")
 
     if args.seconds:
-        eight = gymnasium.make_vec("ALE/Pong-v5", 8, reward_clipping=False)
         print(f"CartPole: {steps_per_second('CartPole-v1', args.seconds):.0f} steps/s")
         print(f"Pong: {steps_per_second('ALE/Pong-v5', args.seconds):.0f} steps/s")
-        print(f"Pong, 8 envs: {steps_per_second(eight, args.seconds):.0f} steps/s")
-        print(
-            f"Pong, 8 envs, mixed precision: {steps_per_second(eight, args.seconds, mixed_precision=True):.0f} steps/s"
-        )
+        mixed = steps_per_second("ALE/Pong-v5", args.seconds, mixed_precision=True)
+        print(f"Pong, mixed precision: {mixed:.0f} steps/s")
 
 
 if __name__ == "__main__":

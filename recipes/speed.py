@@ -49,7 +49,9 @@ SCALING = {
 def our_trainer(work: Work, settings: dict[str, Any]) -> tuple[Callable[[int], Any], Callable[[Any], Any], Any]:
     from kerashyper import HyperFQI
 
-    schedule = {"batch_size": work.batch_size, "updates_per_call": work.updates_per_call, **settings}
+    schedule: dict[str, Any] = {"batch_size": work.batch_size, "updates_per_call": work.updates_per_call, **settings}
+    if work.env_id.startswith("ALE/"):
+        schedule |= {"preset": "paper", "double_q": False, "average_over": 1000}  # The peer's torso and schedule.
     starts = max(work.learning_starts, work.stored)
     agent = HyperFQI(work.env_id, env_kwargs=work.env_kwargs, learning_starts=starts, random_state=0, **schedule)
     agent.fit(steps=0, verbose=False)

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 
 def code_of(page):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
-    # Two million steps take a day. test_processes.py runs that line as it stands, and interrupts it.
+    # Two million steps take an hour. test_processes.py runs that line as it stands, and interrupts it.
     return code.replace("2_000_000", "100")
 
 

@@ -26,6 +26,7 @@ for name, space, settings in [
     ("vectors", spaces.Box(-1, 1, (3,)), {"preset": "paper", "index": "one_hot", "target_period": 5}),
     ("states", spaces.Discrete(30), {"optimism": 3, "noise_scale": 0.1, "loss_samples": 5}),
     ("pixels", spaces.Box(0, 255, (2, 36, 36), np.uint8), {"preset": "paper", "batch_size": 4}),
+    ("frugal", spaces.Box(0, 255, (2, 38, 36), np.uint8), {"preset": "frugal", "batch_size": 4}),
 ]:
     agent = kerashyper.HyperFQI(random_state=0, updates_per_call=1, **settings).setup(space, spaces.Discrete(2))
     space.seed(0)
@@ -56,7 +57,7 @@ def test_backends_agree_after_ten_updates_and_open_each_others_files():
         run_python(ONE_SEED, backend, KERAS_BACKEND=backend)
     jax, *others = (np.load(f"{backend}.npz") for backend in choice.BACKENDS)
     for other in others:
-        for name in ("vectors", "states", "pixels"):
+        for name in ("vectors", "states", "pixels", "frugal"):
             np.testing.assert_array_equal(other[f"{name} before"], jax[f"{name} before"])
             assert np.abs(jax[name] - jax[f"{name} before"]).max() > 5e-4
             np.testing.assert_allclose(other[name], jax[name], atol=2e-5)
@@ -72,10 +73,17 @@ agent = HyperFQI(env="ALE/Pong-v5").fit(steps=2_000_000)
 agent.act(agent.make_env().reset()[0])
 agent.save("pong.kh")
 """
+GO_ON = """
+import kerashyper
+agent = kerashyper.load("pong.kh")
+before = agent.n_steps_, agent.n_updates_
+agent.partial_fit(steps=50)
+assert agent.n_steps_ == before[0] + 50 and agent.n_updates_ > before[1]
+"""
 
 
 @pytest.mark.parametrize("backend", choice.BACKENDS)
-def test_the_pong_line_trains_and_ctrl_c_leaves_an_agent(backend):
+def test_the_pong_line_trains_and_ctrl_c_leaves_an_agent_that_goes_on(backend):
     with subprocess.Popen(
         [sys.executable, "-c", PONG],
         env=os.environ | {"KERAS_BACKEND": backend},
@@ -83,7 +91,7 @@ def test_the_pong_line_trains_and_ctrl_c_leaves_an_agent(backend):
         text=True,
     ) as process:
         for line in process.stderr:
-            if (progress := re.search(r"(\d+)/2000000", line)) and int(progress[1]) > 2004:
+            if (progress := re.search(r"(\d+)/2000000", line)) and int(progress[1]) > 2020:
                 break
         process.send_signal(signal.SIGINT)
         rest = process.stderr.read()
@@ -91,6 +99,7 @@ def test_the_pong_line_trains_and_ctrl_c_leaves_an_agent(backend):
     agent = load("pong.kh")
     assert agent.n_updates_ >= 5
     assert agent.loss_ > 0
+    run_python(GO_ON, KERAS_BACKEND=backend)
 
 
 @pytest.mark.parametrize(

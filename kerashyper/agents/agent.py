@@ -21,6 +21,7 @@ from kerashyper.envs.source import Env, EnvSource, Task
 from kerashyper.estimator import Estimator
 from kerashyper.indices import with_leading_one
 from kerashyper.replay import Seen
+from kerashyper.schedules import Schedule
 from kerashyper.settings import from_json, to_json
 
 AnyRun = TypeVar("AnyRun", bound=Run)
@@ -115,7 +116,7 @@ class Agent(Estimator[AnyRun]):
     def _train(self, steps: int, callbacks: list[Callback]) -> Self:
         run, interruption = self.state_, loop.Interruption()
         last_step, run.stop_requested = run.n_steps + steps, False
-        driver, goes_on = run.connection.resume(run.seed, run.n_steps)
+        driver, goes_on = run.connection.resume(run.seed, run.n_steps, run.emulators)
         if not goes_on:
             run.lanes.clear()
         with interruption.watching(), notifying(callbacks, self, steps) as begin:
@@ -282,10 +283,15 @@ class Agent(Estimator[AnyRun]):
 
     @property
     def settings_(self) -> Bunch:
-        """The settings in use. On Atari, `sticky_actions` is the env's chance of repeating an action."""
-        task = self.state_.task
-        facts = {"sticky_actions": task.sticky_actions} if task.is_atari else {}
-        return Bunch(**vars(self.state_.settings), **facts)
+        """The settings in use. One that follows a `Schedule` has its present value, and is also in `schedules`.
+
+        On Atari, `sticky_actions` is the env's chance of repeating an action.
+        """
+        run = self.state_
+        facts: dict[str, Any] = {"sticky_actions": run.task.sticky_actions} if run.task.is_atari else {}
+        if schedules := {name: value for name, value in vars(run.settings).items() if isinstance(value, Schedule)}:
+            facts["schedules"] = schedules
+        return Bunch(**vars(run.settings_now()), **facts)
 
     @property
     def observation_space_(self) -> gymnasium.Space:

@@ -21,7 +21,7 @@ class HyperFQI(NeuralAgent):
         env: A Gymnasium id, an instance, a vector env, or a function that makes one.
         env_kwargs: Keyword arguments for the id or the function.
         preset: `"auto"` picks settings from the spaces. `"explore"` is for rewards that are very hard to find.
-            `"paper"` is the published algorithm.
+            `"frugal"` is for pictures whose steps are dear. `"paper"` is the published algorithm.
         torso: A function from an input shape to a new Keras model that returns (batch, features).
         random_state: Seeds the weights, the env and all sampling.
     """

@@ -10,7 +10,7 @@ import numpy as np
 
 from kerashyper.agents.run import Episode, Lane, Run
 from kerashyper.envs.actions import best_action
-from kerashyper.envs.drivers import Driver, make_driver
+from kerashyper.envs.drivers import Driver, Outcome, make_driver
 from kerashyper.envs.source import Env
 
 
@@ -52,39 +52,52 @@ def uninterrupted() -> Iterator[None]:
 
 def train(run: Run, driver: Driver, interruption: Interruption) -> Iterator[list[Episode]]:
     """Step the env and learn, for ever. After each step, yield the episodes that it ended."""
-    keys, rng = range(driver.n_lanes), run.rngs["training"]
+    # An earlier call may have stopped with steps in hand.
+    outcomes = [lane.outcome for lane in map(run.lanes.get, driver.waiting) if lane and lane.outcome]
     while True:
-        try:
-            if starts := driver.starts():
-                seen = [run.check(start) for start in starts]
-                interruption.is_safe = False
-                run.begin(starts, seen)
-                interruption.is_safe = True
-            # A vector env ignores the action of a lane that it is about to reset.
-            actions = [run.explore(run.lanes[key], rng) if key in run.lanes else 0 for key in keys]
-            outcomes = driver.step([run.actions.decode(action) for action in actions])
-            seen = [run.check(outcome) for outcome in outcomes]
-            interruption.is_safe = False
-        except BaseException as error:
-            # The env's state is now unknown. What is stored stays, as if a time limit had ended the episode.
-            driver.abandon()
-            run.lanes.clear()
-            if type(error) in (ValueError, RuntimeError):
-                message = f"At step {run.n_steps + 1}: {error}"
-                raise type(error)(message).with_traceback(error.__traceback__) from error.__cause__
-            raise
-        episodes = run.record(outcomes, seen, [actions[outcome.lane] for outcome in outcomes])
+        while not outcomes:
+            outcomes = _step(run, driver, interruption)
+        interruption.is_safe = False
+        due, outcomes = outcomes[: driver.steps_at_once], outcomes[driver.steps_at_once :]
+        episodes = run.record(due)
         # On a GPU this only queues the updates, and the env takes its next step while they run.
-        run.learn_on_schedule(len(outcomes))
+        run.learn_on_schedule(len(due))
         interruption.is_safe = True
         yield episodes
+
+
+def _step(run: Run, driver: Driver, interruption: Interruption) -> list[Outcome]:
+    try:
+        interruption.is_safe = True
+        if starts := driver.starts():
+            seen = [run.check(start) for start in starts]
+            interruption.is_safe = False
+            run.begin(starts, seen)
+            interruption.is_safe = True
+        lanes = [run.lanes.get(key) for key in driver.waiting]
+        for lane in filter(None, lanes):
+            lane.action = run.explore(lane, run.rngs["training"])
+        # A vector env ignores the action of a lane that it is about to reset.
+        outcomes = driver.step([run.actions.decode(lane.action if lane else 0) for lane in lanes])
+        seen = [run.check(outcome) for outcome in outcomes]
+        interruption.is_safe = False
+    except BaseException as error:
+        # The env's state is now unknown. What is stored stays, as if a time limit had ended the episode.
+        driver.abandon()
+        run.lanes.clear()
+        if type(error) in (ValueError, RuntimeError):
+            message = f"At step {run.n_steps + 1}: {error}"
+            raise type(error)(message).with_traceback(error.__traceback__) from error.__cause__
+        raise
+    run.arrive(outcomes, seen)
+    return outcomes
 
 
 def evaluate(run: Run, env: Env, episodes: int, explore: bool, rng: np.random.Generator, max_steps: int) -> np.ndarray:
     """Return the true returns of `episodes` episodes."""
     driver = make_driver(env, int(rng.integers(2**31 - 1024)))
     # Each lane plays a fixed share, since taking the first episodes to end would favour short ones.
-    owed = [len(share) for share in np.array_split(range(episodes), driver.n_lanes)]
+    owed = [len(share) for share in np.array_split(range(episodes), len(driver.waiting))]
     lanes: dict[int, Lane] = {}
     returns: list[float] = []
 
@@ -102,7 +115,7 @@ def evaluate(run: Run, env: Env, episodes: int, explore: bool, rng: np.random.Ge
             means, _ = run.moments([each.encoded for each in seen])
             chosen = [best_action(mean, each.allowed) for mean, each in zip(means, seen, strict=True)]
         actions = dict(zip(lanes, chosen, strict=True))
-        for outcome in driver.step([run.actions.decode(actions.get(key, 0)) for key in range(driver.n_lanes)]):
+        for outcome in driver.step([run.actions.decode(actions.get(key, 0)) for key in driver.waiting]):
             if lanes[outcome.lane].advance(outcome, None if outcome.truncated else run.check(outcome)):
                 finish(outcome.lane)
         if overdue := [key for key, lane in lanes.items() if lane.length >= max_steps]:

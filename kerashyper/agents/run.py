@@ -44,12 +44,16 @@ class Lane:
     serial: int = 0  # Its last step in the replay.
     total_reward: float = 0.0
     length: int = 0
+    action: int = 0
+    outcome: Outcome | None = None  # What came of `action`, until it is recorded.
+    arrival: Seen | None = None
 
     def advance(self, outcome: Outcome, arrival: Seen | None) -> bool:
         """Take a step, and say whether the episode has ended."""
         self.seen, self.lives = arrival or self.seen, self.lives if outcome.lives is None else outcome.lives
         self.total_reward += outcome.reward
         self.length += 1
+        self.outcome = self.arrival = None
         return outcome.terminated or outcome.truncated
 
 
@@ -59,6 +63,7 @@ class Run(ABC):
     settings: Any  # A dataclass.
     n_updates: int
     index_dim: int
+    emulators = 1
 
     def __init__(self, task: Task, seed: int) -> None:
         self.task, self.seed, self.connection = task, seed, Connection(None)
@@ -107,6 +112,9 @@ class Run(ABC):
     def check_room_for(self, n_lanes: int) -> None:  # noqa: B027  Only a replay can be too small.
         """Refuse more envs side by side than the agent can follow."""
 
+    def settings_now(self) -> Any:
+        return self.settings
+
     def check(self, outcome: Outcome) -> Any:
         """An outcome's observation as `Seen`, or None for a terminal one, which may be anything."""
         if outcome.terminated:
@@ -120,15 +128,21 @@ class Run(ABC):
         self.receive(seen)
         self.lanes |= {outcome.lane: Lane(each, outcome.lives) for outcome, each in zip(outcomes, seen, strict=True)}
 
-    def record(self, outcomes: list[Outcome], seen: list[Seen | None], actions: list[int]) -> list[Episode]:
-        """Store one step of each lane in `outcomes`, and return the episodes that ended."""
-        episodes = []
+    def arrive(self, outcomes: list[Outcome], seen: list[Seen | None]) -> None:
+        """Hold what came of the last action in each lane of `outcomes`, for `record`."""
         self.receive([each for each in seen if each is not None])
-        for outcome, arrival, action in zip(outcomes, seen, actions, strict=True):
+        for outcome, arrival in zip(outcomes, seen, strict=True):
             lane = self.lanes[outcome.lane]
-            self.store(lane, action, outcome, arrival)
+            lane.outcome, lane.arrival = outcome, arrival
+
+    def record(self, outcomes: list[Outcome]) -> list[Episode]:
+        """Store these steps, which have arrived, and return the episodes that they ended."""
+        episodes = []
+        for outcome in outcomes:
+            lane = self.lanes[outcome.lane]
+            self.store(lane, lane.action, outcome, lane.arrival)
             self.n_steps += 1
-            if lane.advance(outcome, arrival):
+            if lane.advance(outcome, lane.arrival):
                 episodes.append(Episode(lane.total_reward, lane.length, self.n_steps))
                 for column, value in zip(self.history.values(), episodes[-1], strict=True):
                     column.append(value)
@@ -146,7 +160,9 @@ class Run(ABC):
             self.lanes[start.lane] = lane
         else:
             self.begin([start], [before])
-        self.record([outcome], [after], [number])
+        self.lanes[start.lane].action = number
+        self.arrive([outcome], [after])
+        self.record([outcome])
         if len(self.lanes) > self.most_lanes:
             streams = [key for key in self.lanes if isinstance(key, tuple)]
             for key in streams[: len(streams) // 4]:

@@ -9,6 +9,12 @@ from pathlib import Path
 BACKENDS = ("jax", "tensorflow", "torch")
 
 
+def share_gpu() -> None:
+    """JAX and TensorFlow would each reserve most of a card at first use, and leave nothing for a sweep's workers."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+
 def choose_backend() -> None:
     """Keep the user's backend if they have chosen one, and otherwise take the first installed."""
     if "keras" in sys.modules:

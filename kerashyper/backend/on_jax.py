@@ -15,10 +15,21 @@ if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 to_numpy = np.asarray
+_write_rows = jax.jit(lambda tensor, rows, values: tensor.at[rows].set(values), donate_argnums=0)
 
 
-def jit(fn: Callable, donate: bool = False, convolutional: bool = False) -> Callable:
-    return jax.jit(fn, donate_argnums=(0,) if donate else ())
+def jit(fn: Callable, donate: bool = False, convolutional: bool = False, supports_jit: bool = True) -> Callable:
+    compiled = jax.jit(fn, donate_argnums=(0,) if donate else ())
+    # With the one transfer spelt out, a transfer guard can show that there is no other.
+    return (lambda *arguments: compiled(*arguments[:-1], jax.device_put(arguments[-1]))) if on_gpu() else compiled
+
+
+def to_device(array: np.ndarray) -> Any:
+    return jax.device_put(np.array(array))
+
+
+def write_rows(tensor: Any, rows: np.ndarray, values: np.ndarray) -> Any:
+    return _write_rows(tensor, *jax.device_put((rows, values)))
 
 
 def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list, list]:
@@ -34,5 +45,9 @@ def device_of(tensor: Any) -> str:
     return tensor.device.platform
 
 
+def on_gpu() -> bool:
+    return jax.default_backend() != "cpu"
+
+
 def prefers_matrix_convolutions() -> bool:
-    return jax.default_backend() == "cpu"
+    return not on_gpu()

@@ -13,17 +13,47 @@ __all__ = ["fold"]
 VERSION = tf.__version__
 
 
-def jit(fn: Callable, donate: bool = False, convolutional: bool = False) -> Callable:
+def jit(fn: Callable, donate: bool = False, convolutional: bool = False, supports_jit: bool = True) -> Callable:
     # On a CPU, XLA's convolutions are slower than TensorFlow's own.
-    use_xla = not convolutional or bool(tf.config.list_logical_devices("GPU"))
+    use_xla = supports_jit and (on_gpu() or not convolutional)
 
-    def trace(flat_fn: Callable, tensors: list) -> Callable:
+    def trace(flat_fn: Callable, tensors: list, n_donated: int, n_data: int) -> Callable:
         # Traced directly for XLA, a vectorized map becomes a call whose gradient is compiled anew for every batch.
-        graph = tf.function(flat_fn, autograph=False).get_concrete_function(*tensors)
-        compiled = tf.function(lambda *leaves: graph(*leaves), jit_compile=True, autograph=False)
-        return compiled.get_concrete_function(*tensors) if use_xla else graph
+        specs = [tf.TensorSpec(each.shape, each.dtype) for each in tensors]
+        graph = tf.function(flat_fn, autograph=False).get_concrete_function(*specs)
+        in_place = [at for at in range(n_donated) if isinstance(tensors[at], tf.Variable)]
 
-    return traced(fn, trace, lambda leaf: tf.constant(leaf) if isinstance(leaf, np.ndarray) else leaf)
+        def run(*leaves: Any) -> list:
+            results = graph(*map(tf.convert_to_tensor, leaves))
+            for at in in_place:
+                leaves[at].assign(results[at])
+            return [None if at in in_place else result for at, result in enumerate(results)]
+
+        if not use_xla and not on_gpu():
+            return graph
+        compiled = tf.function(run, jit_compile=use_xla, autograph=False).get_concrete_function(*tensors)
+        if not in_place:
+            return compiled
+        return lambda *leaves: [
+            old if new is None else new for old, new in zip(leaves, compiled(*leaves), strict=False)
+        ]
+
+    return traced(fn, donate, trace, lambda leaf: tf.constant(leaf) if isinstance(leaf, np.ndarray) else leaf)
+
+
+def to_device(array: np.ndarray) -> Any:
+    # Only a variable can be written in place. One of int32 would be kept on the host, where XLA cannot reach it.
+    return tf.Variable(array, trainable=False) if on_gpu() and array.dtype != np.int32 else tf.constant(np.array(array))
+
+
+@tf.function(jit_compile=True, autograph=False)
+def _write_rows(variable: Any, rows: Any, values: Any) -> None:
+    variable.scatter_nd_update(rows[:, None], values)
+
+
+def write_rows(tensor: Any, rows: np.ndarray, values: np.ndarray) -> Any:
+    _write_rows(tensor, rows, values)
+    return tensor
 
 
 def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list, list]:
@@ -40,6 +70,10 @@ def to_numpy(tensor: Any) -> np.ndarray:
 
 def device_of(tensor: Any) -> str:
     return tf.DeviceSpec.from_string(tensor.device).device_type.lower()
+
+
+def on_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
 
 
 def prefers_matrix_convolutions() -> bool:

@@ -1,6 +1,5 @@
 """The backend seam on torch."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,8 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 
+from kerashyper.backend.torch_recording import CudaGraph, record
 from kerashyper.backend.unrolled import fold, traced
 
 __all__ = ["fold"]
@@ -17,44 +16,37 @@ __all__ = ["fold"]
 VERSION = str(torch.__version__)
 
 
-def jit(fn: Callable, donate: bool = False, convolutional: bool = False) -> Callable:
-    device = keras.ops.zeros(()).device
-
-    def convert(leaf: Any) -> Any:
-        # torch refuses flipped views, such as an image turned from BGR to RGB.
-        is_array = isinstance(leaf, np.ndarray)
-        return torch.as_tensor(np.require(leaf, None, ["C", "W"]), device=device) if is_array else leaf
-
-    return traced(fn, _trace, convert)
+def jit(fn: Callable, donate: bool = False, convolutional: bool = False, supports_jit: bool = True) -> Callable:
+    device = _device()
+    return traced(fn, donate, _trace, lambda leaf: _sent(leaf, device) if isinstance(leaf, np.ndarray) else leaf)
 
 
-def _trace(flat_fn: Callable, tensors: list) -> Callable:
-    """Record the forward and backward kernels, and replay them with no Keras, autograd or Python in between.
-
-    That removes most of an eager step's cost, and unlike `torch.compile` needs no compiler or long warm-up.
-    """
-    # Aliases of one tensor would be recorded as one input.
-    tensors = [tensor.detach() for tensor in tensors]
+def _trace(flat_fn: Callable, tensors: list, n_donated: int, n_data: int) -> Callable:
     try:
-        graph = make_fx(flat_fn)(*tensors)
+        recording = record(flat_fn, tensors).forward
     except RuntimeError:
         # A layer that reads a tensor's value, as a seeded dropout does, cannot be recorded, and so runs eagerly.
         return torch.no_grad()(flat_fn)
-    graph.graph.eliminate_dead_code()
-    graph.recompile()
-    try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            script = torch.jit.trace(lambda *inputs: tuple(graph.forward(*inputs)), tensors, check_trace=False)
-    except RuntimeError:
-        # TorchScript cannot record a few kernels, such as a convolution's gradient. Python then calls each.
-        script = graph.forward
+    return CudaGraph(recording, tensors, n_donated, n_data) if on_gpu() else torch.inference_mode()(recording)
 
-    def replay(*inputs: Any) -> tuple:
-        # The optimizer would fuse kernels after a few calls, and a resumed run would then round differently.
-        with torch.no_grad(), torch.jit.optimized_execution(False):
-            return script(*inputs)
 
-    return replay
+def _device() -> torch.device:
+    return keras.ops.zeros(()).device
+
+
+def _sent(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    # torch refuses flipped views, such as an image turned from BGR to RGB.
+    tensor = torch.from_numpy(np.require(array, None, ["C", "W"]))
+    # A copy from ordinary memory would wait for all that the device has queued.
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def to_device(array: np.ndarray) -> Any:
+    return torch.tensor(array, device=_device())
+
+
+def write_rows(tensor: Any, rows: np.ndarray, values: np.ndarray) -> Any:
+    return tensor.index_put_((_sent(rows, tensor.device),), _sent(values, tensor.device))
 
 
 def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list, list]:
@@ -81,6 +73,10 @@ def to_numpy(tensor: Any) -> np.ndarray:
 
 def device_of(tensor: Any) -> str:
     return "gpu" if tensor.device.type == "cuda" else tensor.device.type
+
+
+def on_gpu() -> bool:
+    return _device().type == "cuda"
 
 
 def prefers_matrix_convolutions() -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from keras import ops, tree
+import optree
+from keras import ops
 
 LARGEST = 1 << 15  # Beyond this many numbers, copying an array costs more than passing it.
 
@@ -14,26 +15,24 @@ def packed(fn: Callable, jit: Callable) -> Callable:
     """`jit(fn)`, where `fn`'s last argument is a tree of NumPy arrays and `None`s. Integers must be below 2²⁴."""
     compiled: dict[tuple, Callable] = {}
 
-    def unpacking(layout: Any, leaves: list[tuple | None]) -> Callable:
+    def unpacking(layout: Any, forms: tuple) -> Callable:
         def call(*arguments: Any) -> Any:
-            (flat, *large), start = arguments[-1], 0
-            tensors: list = []
-            for shape, kind in (leaf or (None, None) for leaf in leaves):
-                if shape is None or math.prod(shape) > LARGEST:
-                    tensors.append(None if shape is None else large.pop(0))
+            (flat, *large), start, tensors = arguments[-1], 0, []
+            for shape, kind in forms:
+                if math.prod(shape) > LARGEST:
+                    tensors.append(large.pop(0))
                     continue
                 tensor = ops.reshape(flat[start : (start := start + math.prod(shape))], shape)
                 tensors.append(ops.cast(tensor, {"f": "float32", "i": "int32", "u": "uint8"}[kind]))
-            return fn(*arguments[:-1], tree.pack_sequence_as(layout, tensors))
+            return fn(*arguments[:-1], layout.unflatten(tensors))
 
         return jit(call)
 
     def call(*arguments: Any) -> Any:
-        leaves = tree.flatten(arguments[-1])
-        key = tuple(None if leaf is None else (leaf.shape, leaf.dtype.kind) for leaf in leaves)
+        arrays, layout = optree.tree_flatten(arguments[-1])
+        key = layout, tuple((array.shape, array.dtype.kind) for array in arrays)
         if key not in compiled:
-            compiled[key] = unpacking(tree.map_structure(lambda _: 0, arguments[-1]), list(key))
-        arrays = [leaf for leaf in leaves if leaf is not None]
+            compiled[key] = unpacking(*key)
         flat = np.concatenate([array for array in arrays if array.size <= LARGEST], axis=None, dtype=np.float32)
         return compiled[key](*arguments[:-1], [flat, *(array for array in arrays if array.size > LARGEST)])
 

@@ -3,38 +3,39 @@
 from collections.abc import Callable
 from typing import Any
 
-from keras import tree
+# Keras's own tree functions are in Python on torch, where they would take longer than a small network does.
+import optree
 
 
 def fold(step: Callable, state: Any, batches: Any, unroll: bool) -> Any:
-    for position in range(tree.flatten(batches)[0].shape[0]):
-        state = step(state, tree.map_structure(lambda array, at=position: array[at], batches, none_is_leaf=False))
+    arrays, layout = optree.tree_flatten(batches)
+    for position in range(arrays[0].shape[0]):
+        state = step(state, layout.unflatten([array[position] for array in arrays]))
     return state
 
 
-def traced(fn: Callable, trace: Callable, convert: Callable) -> Callable:
-    """Call `fn` through `trace(flat_fn, tensors)`, a recording that takes and returns flat tensors."""
+def traced(fn: Callable, donate: bool, trace: Callable, convert: Callable) -> Callable:
+    """Call `fn` through `trace(flat_fn, tensors, n_donated, n_data)`, a recording on flat lists of tensors."""
     recordings: dict[tuple, tuple[Callable, Any]] = {}
 
-    def record(arguments: tuple, tensors: list) -> tuple[Callable, Any]:
+    def record(arguments: Any, tensors: list, n_data: int) -> tuple[Callable, Any]:
         layouts = []
 
         def flat_fn(*leaves: Any) -> list:
-            result = fn(*tree.pack_sequence_as(arguments, leaves))
-            layouts.append(tree.map_structure(lambda _: 0, result))
-            return tree.flatten(result)
+            results, layout = optree.tree_flatten(fn(*optree.tree_structure(arguments).unflatten(leaves)))
+            layouts.append(layout)
+            return results
 
-        return trace(flat_fn, tensors), layouts[0]
+        recording = trace(flat_fn, tensors, donate * len(optree.tree_leaves(arguments[0])), n_data)
+        return recording, layouts[0]
 
     def call(*arguments: Any) -> Any:
-        leaves = tree.flatten(arguments)
         # Weights keep their shapes, and only the last argument, the data, can change.
-        shapes = tuple(tuple(leaf.shape) for leaf in tree.flatten(arguments[-1]))
-        tensors = [convert(leaf) for leaf in leaves]
+        held, data = optree.tree_leaves(arguments[:-1]), optree.tree_leaves(arguments[-1])  # type: ignore[arg-type]
+        shapes, tensors = tuple(tuple(leaf.shape) for leaf in data), [*held, *map(convert, data)]
         if shapes not in recordings:
-            recordings[shapes] = record(arguments, tensors)
+            recordings[shapes] = record(arguments, tensors, len(data))
         recording, layout = recordings[shapes]
-        results = recording(*tensors)
-        return results[0] if layout == 0 else tree.pack_sequence_as(layout, results)
+        return layout.unflatten(recording(*tensors))
 
     return call

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from kerashyper.envs.drivers import Driver, fingerprint, make_driver
+from kerashyper.envs.emulators import Emulators, emulator_options
 from kerashyper.envs.source import Env, EnvSource, Task
 
 NO_ENV = "The agent has no env that it can make. Pass one as `env=`."
@@ -65,11 +66,14 @@ class Connection:
                 cleanup.pop_all()
             yield made
 
-    def resume(self, seed: int, n_steps: int) -> tuple[Driver, bool]:
+    def resume(self, seed: int, n_steps: int, emulators: int) -> tuple[Driver, bool]:
         """Return the driver, and whether the episodes under way go on."""
         if self._driver is None:
             env_seed = int(np.random.default_rng([seed, n_steps]).integers(2**30))
-            self._driver = make_driver(self.env, env_seed, self._generator_state)
+            if emulators > 1 and isinstance(self._known_source.given, str) and (options := emulator_options(self.env)):
+                self._driver = Emulators(options, emulators, env_seed)
+            else:
+                self._driver = make_driver(self.env, env_seed, self._generator_state)
             return self._driver, False
         untouched = not self._known_source.is_instance or self._left_as == fingerprint(self.env)
         if not untouched:

@@ -5,7 +5,7 @@ Each env is a *lane*. `starts` reports the lanes whose episode has just begun, a
 
 import math
 import pickle
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import gymnasium
 import numpy as np
@@ -80,7 +80,7 @@ _STEP = ("observation", "reward", "terminated", "truncated", "info")
 class SingleDriver:
     """Resets only when the next episode is asked for, so that between episodes `np_random` is all the state."""
 
-    n_lanes = 1
+    waiting, steps_at_once = range(1), 1
 
     def __init__(self, env: gymnasium.Env, seed: int, generator_state: dict[str, Any] | None = None) -> None:
         self.env = env
@@ -128,7 +128,7 @@ class SingleDriver:
 
 class VectorDriver:
     def __init__(self, env: VectorEnv, seed: int) -> None:
-        self.env, self.n_lanes = env, env.num_envs
+        self.env, self.n_lanes, self.waiting, self.steps_at_once = env, env.num_envs, range(env.num_envs), env.num_envs
         # The attribute comes first, because ALE's vector env overwrites the metadata of every other one.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         if type(env.unwrapped).__module__.startswith("gymnasium.envs."):
@@ -197,7 +197,21 @@ def _lane_info(info: dict[str, Any], lane: int) -> dict[str, Any]:
     return {key: info[key][lane] for key in present if f"_{key}" not in info or info[f"_{key}"][lane]}
 
 
-Driver = SingleDriver | VectorDriver
+class Driver(Protocol):
+    steps_at_once: int  # How many of a step's outcomes the agent takes in before callbacks see them.
+
+    @property
+    def waiting(self) -> range:
+        """The lanes whose actions `step` takes next."""
+
+    def starts(self) -> list[Outcome]: ...
+
+    def step(self, actions: list[Any]) -> list[Outcome]: ...
+
+    def abandon(self) -> None:
+        """Start new episodes in every lane."""
+
+    def generator_state(self) -> dict[str, Any] | None: ...
 
 
 def make_driver(env: Any, seed: int, generator_state: dict[str, Any] | None = None) -> Driver:

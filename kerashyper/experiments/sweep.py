@@ -13,7 +13,7 @@ import joblib
 import pandas as pd
 from tqdm.auto import tqdm
 
-from kerashyper import checks
+from kerashyper import backend, checks
 from kerashyper.agents import Agent
 from kerashyper.experiments.processes import LocalProcesses
 from kerashyper.experiments.protocol import Protocol
@@ -66,7 +66,7 @@ class Sweep:
 
         Args:
             executor: Any `concurrent.futures` executor, which is left open. The default is local processes.
-            workers: How many local processes, of one thread each. The default is one for each core.
+            workers: How many local processes, of one thread each. The default is one for each core, or two on a GPU.
 
         Returns:
             The columns `agent`, `env`, `seed`, `protocol`, `state` (`"finished"`, `"failed"` or `"unfinished"`),
@@ -74,7 +74,9 @@ class Sweep:
         """
         if executor is not None and workers is not None:
             raise ValueError("`workers` sizes the default executor. Give it or `executor`, not both.")
-        workers = joblib.cpu_count() if workers is None else checks.whole("workers", workers)
+        # Two keep a GPU busy while either steps its env, and each more takes its share of the card's memory.
+        most = min(joblib.cpu_count(), 2) if backend.on_gpu() else joblib.cpu_count()
+        workers = most if workers is None else checks.whole("workers", workers)
         trials, store = self._trials(), SweepStore(self.name, self.experiment or self.name, self.tracking_uri)
         for trial in trials:
             store.check(trial)

@@ -64,7 +64,8 @@ def _mean_values(agent: Agent, inputs: dict[Path, Any]) -> Any:
         chunks = np.split(np.arange(n_states, dtype=np.int32)[:, None], range(1024, n_states, 1024))
         table = np.concatenate([run.moments([*map(list, each)])[0] for each in chunks])
         return _lookup(inputs[path] - int(leaf.start), table)
-    encoded = scaled(_encoded(run.observations, inputs), run.scaler.arrays() if run.scaler else {})
+    scales = {name: ops.convert_to_numpy(tensor) for name, tensor in run.learner.frozen.items()}
+    encoded = scaled(_encoded(run.observations, inputs), scales)
     mean_index = ops.convert_to_tensor(run.learner.update.distribution.mean * np.float32(run.unit))
     return affine(lambda coefficients: ops.sum(coefficients * mean_index, axis=-1), run.learner.publish().call(encoded))
 

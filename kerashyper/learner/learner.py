@@ -14,11 +14,13 @@ from kerashyper.envs.observations import Encoded, Part
 from kerashyper.learner.step import LOSS_DECAY, Extras, State, Step, Tensors
 from kerashyper.learner.update import Scalars, Update
 from kerashyper.networks import QNetwork
+from kerashyper.networks.names import named_weights
 from kerashyper.networks.torsos import BuiltInTorso
 from kerashyper.replay import Batch
 from kerashyper.scaling import scaled
 
 AVERAGE_PERIOD = 32  # Updates between two steps of the running average.
+RESET_KEEPS = 0.5
 _COUNTERS = ("n_updates", "synced_at", "averaged_at")
 
 
@@ -26,10 +28,11 @@ class Learner:
     """Trains the network of an `Update`, for agents and for the neural bandit. The weights live here as tensors."""
 
     def __init__(self, update: Update, parts: list[Part], with_target: bool = True) -> None:
+        self._parts = parts
         self.network, self._convolutional = update.network, any(len(part.shape) > 2 for part in parts)
-        self.n_updates = self.synced_at = self.averaged_at = 0
+        self.n_updates = self.synced_at = self.averaged_at = self._n_frames = 0
         self.configure(update)
-        self._blend, step = backend.jit(_blend, donate=True), self.step
+        self._sync, self._average, step = backend.jit(_blend, donate=True), backend.jit(_blend, donate=True), self.step
         weights = {name: variable.numpy() for name, variable in step.variables.items()}
         self.frozen = _to_device({name: weights.pop(name) for name in step.frozen})
         flat = np.zeros(sum(weights[name].size for name in step.dense), np.float32)
@@ -43,7 +46,7 @@ class Learner:
 
     def configure(self, update: Update) -> None:
         """Take up another update of the same network. Everything is then compiled anew."""
-        self.step = step = Step(update)
+        self.step = step = Step(update, self._parts)
         self.update, network = update, self.network
         # Inside a compiled loop, XLA's own convolutions are ten times slower on a CPU.
         unroll = self._convolutional and not isinstance(network.torso, BuiltInTorso)
@@ -60,14 +63,17 @@ class Learner:
             prior = network.prior(inputs)
             return ops.stack([update.with_bonus(network.coefficients(inputs, prior)), prior], axis=1)
 
-        jit = partial(backend.jit, convolutional=self._convolutional)
+        jit = partial(backend.jit, convolutional=self._convolutional, supports_jit=network.torso.supports_jit)
         self._updates = backend.packed(updates, partial(jit, donate=True))
         kinds: dict = {"greedy": network.call, "exploring": exploring, "prior": network.prior}
         kinds["sampled"] = network.sampled
         self._forward = {name: jit(partial(forward, function)) for name, function in kinds.items()}
 
-    def learn(self, batches: Batch, scalars: Scalars, rng: np.random.Generator) -> None:
-        """Make one update for each batch along the first axis. Nothing here waits for the device."""
+    def learn(self, batches: Batch, scalars: Scalars, rng: np.random.Generator, frames: Tensor = None) -> None:
+        """Make one update for each batch along the first axis. Nothing here waits for the device.
+
+        With `frames`, the first part of each observation is the numbers of its rows there.
+        """
         settings, (n_updates, size), owners, seeds = self.update.settings, batches.actions.shape, None, None
         if self.step.table:
             owner_of = np.empty((n_updates, self.step.variables[self.step.table].shape[0]), np.int32)
@@ -76,17 +82,24 @@ class Learner:
             owners = owner_of[places]
         if n_seeds := len(self.network.torso.seeds):
             seeds = rng.integers(2**24, size=(n_updates, n_seeds, 2), dtype=np.int32)
+        if frames is not None and self._n_frames != (n_frames := frames.shape[0]):
+            self._n_frames = n_frames
+            self.configure(self.update)
+        reach = settings.shift
+        shifts = rng.integers(-reach, reach + 1, (n_updates, 2, 2), np.int32) if reach else None
         scalars = Scalars(*(None if value is None else np.array(value, np.float32) for value in scalars))
         with backend.seeded(None if seeds is None else int(seeds[0, 0, 0])):
-            self.state = self._updates(self.state, self.target, self.frozen, (batches, Extras(owners, seeds), scalars))
+            data = batches, Extras(owners, seeds, shifts), scalars
+            frozen = self.frozen if frames is None else self.frozen | {"frames": frames}
+            self.state = self._updates(self.state, self.target, frozen, data)
         self.n_updates += n_updates
         if self.target and self.n_updates - self.synced_at >= settings.target_period:
-            self.target = self._blend(self.target, self.state.weights, np.array(settings.target_rate, np.float32))
+            self.target = self._sync(self.target, self.state.weights, np.array(settings.target_rate, np.float32))
             self.synced_at = self.n_updates
         if self.average and (elapsed := self.n_updates - self.averaged_at) >= AVERAGE_PERIOD:
             # Early on the weights improve quickly, so the average spans no more than a tenth of training.
             rate = min(elapsed / min(settings.average_over, self.n_updates / 10), 1)
-            self.average = self._blend(self.average, self.state.weights, np.array(rate, np.float32))
+            self.average = self._average(self.average, self.state.weights, np.array(rate, np.float32))
             self.averaged_at = self.n_updates
 
     @property
@@ -110,7 +123,17 @@ class Learner:
         """Scale these variables, in every copy of the network."""
         names = [name for name, own in self.step.variables.items() if any(own is other for other in variables)]
         for tensors in (self.state.weights, self.target, self.average, self.frozen):
-            tensors |= {name: tensors[name] * factor for name in names if name in tensors}
+            tensors |= _to_device({name: backend.to_numpy(tensors[name]) * factor for name in names if name in tensors})
+
+    def reset(self, fresh: Update) -> None:
+        """Move the weights towards newly drawn ones, and forget Adam's moments. The prior and the average stay."""
+        arrays, drawn = self.arrays(), named_weights(fresh.network)
+        for name in self.step.dense:
+            # The first layers take longest to learn, and keep half of what they were.
+            kept = RESET_KEEPS if "/branches/" in name else 0
+            new = kept * arrays[f"online/{name}"] + (1 - kept) * drawn[name].numpy()
+            arrays |= {f"online/{name}": new, f"target/{name}": new}
+        self.restore({name: array * 0 if name.startswith("adam/") else array for name, array in arrays.items()})
 
     def publish(self) -> QNetwork:
         """Copy the weights of the greedy policy into the Keras network, and return it."""
@@ -149,5 +172,4 @@ def _blend(old: Tensors, new: Tensors, rate: Tensor) -> Tensors:
 
 
 def _to_device(arrays: Tensor) -> Tensor:
-    # Each gets memory of its own, because the update may overwrite it.
-    return keras.tree.map_structure(lambda array: ops.convert_to_tensor(np.array(array)), arrays)
+    return keras.tree.map_structure(lambda array: backend.to_device(np.asarray(array)), arrays)

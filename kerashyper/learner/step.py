@@ -10,6 +10,7 @@ from keras import ops
 
 from kerashyper import backend, losses, optimizers
 from kerashyper.backend import Tensor
+from kerashyper.envs.observations import Part
 from kerashyper.learner.update import Scalars, Update
 from kerashyper.networks.names import named_weights
 from kerashyper.networks.torsos import training
@@ -33,13 +34,14 @@ class Extras(NamedTuple):
 
     owners: Tensor  # For a table: the position in the batch that sums the gradients for this row's state.
     seeds: Tensor  # For layers such as dropout: two numbers each.
+    shifts: Tensor  # Rows and columns by which to move the pictures, and the next pictures.
 
 
 class Step:
     """Sorts a network's variables into `dense`, a sparsely updated `table`, `statistics` and `frozen`, by name."""
 
-    def __init__(self, update: Update) -> None:
-        self.update, self.network, torso = update, update.network, update.network.torso
+    def __init__(self, update: Update, parts: list[Part]) -> None:
+        self.update, self.parts, self.network, torso = update, parts, update.network, update.network.torso
         self.variables = variables = named_weights(self.network)
         name_of = {id(variable): name for name, variable in variables.items()}
         self.table = name_of.get(id(torso.table)) if update.settings.sparse_updates else None
@@ -59,7 +61,9 @@ class Step:
         self, state: State, batch: Batch, extras: Extras, target: Tensors, frozen: Tensors, scalars: Scalars
     ) -> State:
         update, network, everything = self.update, self.network, frozen | state.weights
-        inputs, following = scaled(batch.observations, frozen), scaled(batch.next_observations or [], frozen)
+        inputs, following = (self._inputs(each, frozen) for each in (batch.observations, batch.next_observations or []))
+        if extras.shifts is not None:
+            inputs, following = self._shifted(inputs, extras.shifts[0]), self._shifted(following, extras.shifts[1])
         if batch.priors is None:
             with self.using(everything):
                 priors = losses.taken(network.prior(inputs), batch.actions)
@@ -90,6 +94,23 @@ class Step:
         weights, adam = self._descend(state, tensors, gradients, inputs[0], extras.owners, scalars)
         figures = {"loss": LOSS_DECAY * state.figures["loss"] + (1 - LOSS_DECAY) * loss, "error": error}
         return State(weights | dict(zip(self.statistics, statistics, strict=True)), adam, figures)
+
+    def _inputs(self, observations: list[Tensor], frozen: Tensors) -> list[Tensor]:
+        if observations and "frames" in frozen:
+            pictures = ops.reshape(ops.take(frozen["frames"], observations[0], axis=0), (-1, *self.parts[0].shape))
+            observations = [pictures, *observations[1:]]
+        return scaled(observations, frozen)
+
+    def _shifted(self, inputs: list[Tensor], shift: Tensor) -> list[Tensor]:
+        """Each picture moved, with its edge repeated. A batch shares its shift, which makes that two plain copies."""
+        moved = []
+        for x, part in zip(inputs, self.parts, strict=False):
+            for number in range(2 if part.kind == "image" else 0):
+                side = part.image_shape[number]
+                places = ops.clip(ops.arange(side, dtype="int32") + shift[number], 0, side - 1)
+                x = ops.take(x, places, axis=1 + part.channels_first + number)
+            moved.append(x)
+        return moved
 
     def _descend(
         self, state: State, tensors: list, gradients: list, states: Tensor, owners: Tensor, scalars: Scalars

@@ -1,7 +1,7 @@
 """What a network is built from."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import keras
 import numpy as np
@@ -36,7 +36,7 @@ class Blueprint:
             return UserTorso(self.user_torso, self.parts, self.rng, dtype="float32")
         layer_norm = self.settings.layer_norm if layer_norm is None else layer_norm
         dtype = "mixed_bfloat16" if self.settings.mixed_precision else "float32"
-        return BuiltInTorso(self.parts, self.rng, layer_norm, dtype=dtype)
+        return BuiltInTorso(self.parts, self.rng, replace(self.settings, layer_norm=layer_norm), dtype=dtype)
 
     def new_prior_torso(self) -> Torso:
         # The prior is not normalized: it has to grow away from the data, which is what draws the agent there.

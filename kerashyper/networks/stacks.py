@@ -42,6 +42,8 @@ class Stack(Torso):
         # The first copy lends its computation, and its variables take each copy's values in turn.
         self._template, self.width = Untracked(first), first.width
         self.stacked, self._lent = [], Untracked([])
+        # TensorFlow maps a convolution over its kernels with a loop, whose gradient XLA cannot compile.
+        self.supports_jit = first.supports_jit and not any(len(weight.shape) > 2 for weight in first.weights)
 
         def add(values: np.ndarray, **options: object) -> keras.Variable:
             return self.add_weight(values.shape, lambda *_, **__: values, autocast=False, **options)

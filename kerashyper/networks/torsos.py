@@ -16,7 +16,7 @@ from kerashyper.envs.observations import Part
 from kerashyper.layers import xavier
 from kerashyper.networks.convolution import Convolutions
 from kerashyper.networks.symbolic import apply
-from kerashyper.settings import NATURE_MIN_SIDE, has_large_image
+from kerashyper.settings import NATURE_MIN_SIDE, Settings, has_large_image
 
 WIDTH = 64
 MAX_SIDE = 128
@@ -67,14 +67,14 @@ class Torso(keras.layers.Layer):
 class BuiltInTorso(Torso):
     """Two layers of 64 for vectors and states; convolutions and then one wider layer for images.
 
-    Args:
-        layer_norm: Normalize the last layer before its ReLU. That bounds the features, so values cannot
-            run away as they are bootstrapped from each other.
+    `layer_norm` normalizes the last layer before its ReLU. That bounds the features, so values cannot run away as
+    they are bootstrapped from each other.
     """
 
-    def __init__(self, parts: list[Part], rng: np.random.Generator, layer_norm: bool, **kwargs: Any) -> None:
+    def __init__(self, parts: list[Part], rng: np.random.Generator, settings: Settings, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
-        self.parts, self.layer_norm = Untracked(parts), layer_norm
+        self.parts, self.layer_norm = Untracked(parts), settings.layer_norm
+        self.is_small, self.has_raw_pixels = settings.small_convolutions, not settings.scale_pixels
         self.branches, widths = [], []
         for part in parts:
             if part.kind == "state":
@@ -101,16 +101,21 @@ class BuiltInTorso(Torso):
         height, width, channels = part.image_shape
         pool = tuple(math.ceil(side / MAX_SIDE) for side in (height, width))
         height, width = height // pool[0], width // pool[1]
-        if min(height, width) >= NATURE_MIN_SIDE:
-            plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
-        else:
-            plan = [(16, 4, 2), (16, 3, 1)] if min(height, width) > 16 else [(16, 3, 1)]
         options = {"data_format": "channels_last", "dtype": self.dtype_policy}
+        layers = [keras.layers.AveragePooling2D(pool, **options)] if max(pool) > 1 else []
+        if min(height, width) < NATURE_MIN_SIDE:
+            plan = [(16, 4, 2), (16, 3, 1)] if min(height, width) > 16 else [(16, 3, 1)]
+        elif self.is_small:
+            # Patches that do not overlap, on a grid of about 14 × 14, padded so that no edge is left out.
+            patch = min(height, width) // 14
+            plan, below, right = [(16, patch, patch), (32, 4, 2)], -height % (2 * patch), -width % (2 * patch)
+            layers += [keras.layers.ZeroPadding2D(((0, below), (0, right)), **options)] if below or right else []
+            height, width = height + below, width + right
+        else:
+            plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
         drawn = {"activation": "relu", "kernel_initializer": xavier(rng), "bias_initializer": zeros}
         convolutions = [keras.layers.Conv2D(*each, **drawn, **options) for each in plan]
-        layers = [Convolutions((height, width, channels), convolutions)]
-        if max(pool) > 1:
-            layers.insert(0, keras.layers.AveragePooling2D(pool, **options))
+        layers.append(Convolutions((height, width, channels), convolutions))
         return layers, layers[-1].width
 
     def features(self, encoded: list[Tensor]) -> Tensor:
@@ -121,7 +126,7 @@ class BuiltInTorso(Torso):
                 x = layer.call(x) if isinstance(layer, Convolutions) else apply(layer, x)
             if part.kind == "state":
                 x = x + self.bias
-            pieces.append(min_max(x) if part.kind == "image" else ops.relu(x))
+            pieces.append(ops.relu(x) if part.kind != "image" else min_max(x) if self.has_raw_pixels else x)
         x = apply(self.last, pieces[0] if len(pieces) == 1 else ops.concatenate(pieces, axis=1))
         return ops.relu(standardize(ops.cast(x, "float32")) if self.layer_norm else x)
 

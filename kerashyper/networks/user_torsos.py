@@ -35,6 +35,8 @@ class UserTorso(Torso):
                 "End it with Flatten or a pooling layer."
             )
         self.model, self.width = model, output.shape[1]
+        # Keras has no public way to list the layers within one that is not a model.
+        self.supports_jit = all(layer.supports_jit for layer in model._flatten_layers())  # noqa: SLF001
         weights = {id(weight) for weight in model.weights}
         self._seeds = Untracked([each for each in model.variables if id(each) not in weights])
         self._changed = Untracked(None)

@@ -46,6 +46,12 @@ def _setting(text: str) -> tuple[str, Any]:
         return name, value
 
 
+def at_full_speed(agent: Any) -> Any:
+    """Skip the part of a run in which updates are more frequent, so that a short timing stands for a long run."""
+    schedule = agent.settings_.get("schedules", {}).get("updates_per_step")
+    return agent if schedule is None else agent.set_params(updates_per_step=schedule.end)
+
+
 def run_name(name: str, settings: list[tuple[str, Any]]) -> str:
     return f"{name}-{hashlib.sha256(repr(sorted(settings)).encode()).hexdigest()[:6]}" if settings else name
 

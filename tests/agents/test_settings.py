@@ -23,6 +23,7 @@ PAPER = {
     "gamma": 0.99, "n_step": 1, "double_q": True, "learning_rate": 1e-3, "adam_epsilon": 1.5e-4, "batch_size": 128,
     "buffer_size": 1_000_000, "learning_starts": 128, "updates_per_step": 1, "updates_per_call": 4, "target_period": 4,
     "target_rate": 1, "recency": 1, "table_boost": 1, "reward_scale": 1, "bonus_threshold": 0.18, "cache_prior": True,
+    "emulators": 1,
 }  # fmt: skip
 PAPER_ATARI = PAPER | {
     "prior_scale": 0.1, "posterior_scale": 0.1, "noise_scale": 0.01, "weight_penalty": 0.01, "n_step": 5,
@@ -57,23 +58,33 @@ OTHERS = {
     "updates_per_step": 0.5, "updates_per_call": 2, "target_period": 8, "target_rate": 0.5, "cap_values": False,
     "average_over": 100, "layer_norm": False, "sparse_updates": False, "scale_observations": False,
     "scale_prior": False, "reward_scale": 2.0, "clip_rewards": True, "life_loss_is_terminal": True,
-    "mixed_precision": True,
+    "mixed_precision": True, "reset_period": 60, "small_convolutions": False, "scale_pixels": False, "shift": 2,
 }  # fmt: skip
+
+SPACES = {
+    "vectors": (spaces.Box(-1, 1, (3,)), np.full(3, 0.5)),
+    "states": (spaces.Discrete(4), 1),
+    "pixels": (spaces.Box(0, 255, (36, 36), np.uint8), np.full((36, 36), 9)),
+}
+KINDS = dict.fromkeys(("table_boost", "sparse_updates"), "states")
+KINDS |= dict.fromkeys(("small_convolutions", "scale_pixels", "shift"), "pixels")
+# These change where the work is done, and each has tests of its own.
+ELSEWHERE = ("cache_prior", "emulators", "replay_on_device")
 
 
 @cache
-def values_after_training(on_states, steps, **changes):
-    space = spaces.Discrete(4) if on_states else spaces.Box(-1, 1, (3,))
+def values_after_training(kind, steps, **changes):
+    space, observation = SPACES[kind]
     # A low discount makes the ceiling low enough to be met.
     preset = Preset(**BASE | {"gamma": 0.6, "prior_scale": 9.0} | changes)
     agent = HyperFQI(Varied(space), preset=preset, random_state=0).fit(steps=steps, verbose=False)
-    return np.array(agent.q_values(1 if on_states else np.full(3, 0.5)))
+    return np.array(agent.q_values(observation))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [spec.name for spec in fields(Settings) if spec.name != "cache_prior"])
+@pytest.mark.parametrize("name", [spec.name for spec in fields(Settings) if spec.name not in ELSEWHERE])
 def test_every_setting_changes_what_is_learnt(name):
-    task = name in ("table_boost", "sparse_updates"), 400 if name == "average_over" else 100
+    task = KINDS.get(name, "vectors"), 400 if name == "average_over" else 100
     # The two networks pick different actions only once the target is stale.
     base = {"target_period": 64, "learning_rate": 0.01, "cap_values": False} if name == "double_q" else {}
     changed = values_after_training(*task, **base | {name: OTHERS[name]})
@@ -107,7 +118,7 @@ class Spying(HyperFQI):
     def spy(self):
         learner, calls = self.state_.learner, []
         learn = learner.learn
-        learner.learn = lambda batch, scalars, rng: (calls.append((batch, scalars)), learn(batch, scalars, rng))
+        learner.learn = lambda batch, scalars, *rest: (calls.append((batch, scalars)), learn(batch, scalars, *rest))
         return calls
 
 

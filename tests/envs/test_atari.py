@@ -24,7 +24,7 @@ def preprocessed():
     ],
 )
 def test_every_spelling_moves_four_frames_a_step(make, sticky):
-    agent = collector(make(), steps=3)
+    agent = collector(make(), steps=3, preset="paper")
     ale = agent.state_.connection.env.unwrapped.ale
     before = ale.getEpisodeFrameNumber()
     agent.partial_fit(steps=10, verbose=False)
@@ -36,14 +36,14 @@ def test_every_spelling_moves_four_frames_a_step(make, sticky):
 
 def test_an_instance_gives_the_frames_of_its_id_and_is_left_as_it_was():
     instance = gymnasium.make("ALE/Pong-v5")
-    by_id, by_instance = collector("ALE/Pong-v5", 30), collector(instance, 30)
+    by_id, by_instance = (collector(env, 30, preset="paper") for env in ("ALE/Pong-v5", instance))
     np.testing.assert_array_equal(stored(by_id).observations[0], stored(by_instance).observations[0])
     instance.reset()
     assert instance.step(0)[4]["episode_frame_number"] == 4
 
 
 def test_a_lost_life_stops_the_bootstrap_but_not_the_game_and_only_learning_clips_rewards():
-    agent = collector("ALE/Alien-v5", steps=1100, n_step=1)
+    agent = collector("ALE/Alien-v5", steps=1100, n_step=1, preset="paper")
     (length, *_), (score, *_) = agent.history_["length"], agent.history_["return"]
     batch = stored(agent)
     assert (batch.discounts[:length] == 0).sum() == 3

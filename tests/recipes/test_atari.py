@@ -8,7 +8,7 @@ from PIL import Image
 
 from kerashyper import HyperFQI, load
 from kerashyper.envs.source import EnvSource
-from recipes import atari
+from recipes import atari, race
 from recipes.helpers import atari_published, atari_report
 
 
@@ -48,6 +48,19 @@ def test_every_game_starts_and_moves():
             assert any((env.step(env.action_space.sample())[0] != first).any() for _ in range(100)), game
 
 
+def test_a_race_notes_each_games_minute_resumes_and_draws_the_peers_too():
+    options = ["--games", "Breakout", "--episodes", "1", "--set", "preset=frugal", "learning_starts=9999", "--agents"]
+    race.main([*options, "HyperFQI", "--steps", "300"])
+    race.main([*options, "HyperFQI", "SB3-DQN", "--steps", "700"])
+    ours, theirs = (pd.read_csv(path) for path in sorted(Path("runs/race").glob("games-*.csv")))
+    history = load(next(Path("runs/race").glob("*/checkpoint.kh"))).history_
+    assert (ours.step.tolist(), ours.score.tolist()) == (history["step"], history["return"])
+    assert ours.step.min() < 300 < ours.step.max()
+    assert ours.minutes.is_monotonic_increasing
+    assert 2 <= len(theirs) < 7  # Whole games, not lives.
+    assert Path("runs/race/curves.png").exists()
+
+
 def test_a_study_goes_on_from_a_single_runs_checkpoint_and_reports(capsys):
     earlier = HyperFQI("ALE/Qbert-v5", env_kwargs={"repeat_action_probability": 0.0}, random_state=0)
     earlier.fit(steps=10, verbose=False).metadata_["from before"] = True
@@ -62,7 +75,9 @@ def test_a_study_goes_on_from_a_single_runs_checkpoint_and_reports(capsys):
     (trial,) = pd.read_csv("runs/atari/report/trials.csv").itertuples()
     # Every reward in Qbert is a multiple of 25, which a clipped score would not be.
     assert (trial.score > 0, trial.score % 25, trial.protocol) == (True, 0, "custom: sticky 0, final policy, 1 games")
-    assert trial.trained_parameters == 8224 + 32_832 + 36_928 + 3137 * 256 + 256 * 6 * 5
+    assert (
+        trial.trained_parameters == (6 * 6 * 4 + 1) * 16 + (4 * 4 * 16 + 1) * 32 + (6 * 6 * 32 + 1) * 256 + 256 * 6 * 5
+    )
     iqm = pd.read_csv("runs/atari/report/aggregates.csv").estimate[2]
     assert iqm == pytest.approx((trial.score - 163.9) / (13455.0 - 163.9))
     client = MlflowClient(f"sqlite:///{Path.cwd()}/store.db")

@@ -39,7 +39,7 @@ class NeuralAgent(Agent[NeuralRun]):
     batch_size: int | None = None
     buffer_size: int | None = None
     learning_starts: int | None = None
-    updates_per_step: float | None = None
+    updates_per_step: float | Schedule | None = None
     updates_per_call: int | None = None
     target_period: int | None = None
     target_rate: float | None = None
@@ -78,7 +78,12 @@ class NeuralAgent(Agent[NeuralRun]):
 
     def _resolve_settings(self, task: Task) -> Settings:
         preset = preset_settings(self.preset, ObservationCodec(task.observation_space).parts, task.is_atari)
-        settings = self.adapt_preset(preset).override(self.get_params(deep=False))
+        # The hook sees numbers, and a schedule stays wherever it leaves the number alone.
+        adapted = self.adapt_preset(start := preset.at(0))
+        kept = {name: getattr(preset, name) for name in SCHEDULED if getattr(adapted, name) == getattr(start, name)}
+        settings = replace(adapted, **kept).override(self.get_params(deep=False))
+        # A user's torso is promised pixels from 0 to 1.
+        settings = settings if self.torso is None else replace(settings, scale_pixels=False)
         if self.buffer_size is not None or "buffer_size" in getattr(self.preset, "changes", ()):
             return settings
         room = int(DEFAULT_REPLAY_BYTES / Layout.of(task, settings).bytes_a_step())

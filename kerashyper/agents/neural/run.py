@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from kerashyper import checks, migrations
+from kerashyper import backend, checks, migrations
 from kerashyper.agents.run import Lane, Run
 from kerashyper.archive import Groups, Reader
 from kerashyper.envs.actions import best_action
@@ -16,14 +16,15 @@ from kerashyper.envs.observations import Encoded
 from kerashyper.envs.source import Task
 from kerashyper.indices import IndexDistribution, IndexStream
 from kerashyper.learner import Learner, Scalars, Update
+from kerashyper.learner.device_frames import DeviceFrames
 from kerashyper.networks import Blueprint, NonlinearNetwork
 from kerashyper.networks.user_torsos import torso_config
 from kerashyper.replay import Layout, Replay, Seen
-from kerashyper.scaling import ObservationScaler, RewardScale
-from kerashyper.schedules import value_at
+from kerashyper.scaling import ObservationScaler, RewardScale, pixel_scales
 from kerashyper.settings import Settings
 
 MIN_CALIBRATION = 32  # Fewer steps than this say too little about any scale.
+PIXEL_SAMPLE = 256
 DIVERGENCE_CHECK = 2000  # Updates between two looks at the loss, each of which waits for the device.
 _COUNTERS = ("n_steps", "n_drawn", "updates_owed", "calibrated")
 
@@ -41,12 +42,16 @@ class NeuralRun(Run):
         self.replay = Replay(Layout.of(task, settings), settings.buffer_size)
         self.most_lanes = min(self.most_lanes, max(settings.buffer_size, 1000))
         blueprint = Blueprint(parts, self.actions.n, settings.at(0), torso, self.rngs["weights"])
-        self.learner = Learner(make(blueprint), parts)
+        self.learner, self._fresh = Learner(make(blueprint), parts), lambda rng: make(replace(blueprint, rng=rng))
         self._is_linear = not isinstance(self.learner.network, NonlinearNetwork)
         self._chunk = 64 if parts[0].kind == "image" else 1024
         scales = settings.scale_observations and parts[-1].kind == "vector"
         self.scaler, self.rewards = ObservationScaler(parts[-1].shape[0]) if scales else None, RewardScale()
         self.learner.freeze(self.scaler.arrays() if self.scaler else {})
+        self._pictures = [part for part in parts if part.kind == "image" and settings.scale_pixels]
+        self.learner.freeze(pixel_scales([np.zeros((1, *part.shape), part.dtype) for part in self._pictures]))
+        is_on_device = settings.replay_on_device and parts[0].kind == "image" and backend.on_gpu()
+        self._frames = DeviceFrames(self.replay) if is_on_device else None
         stream_seed = int(self.rngs["training"].integers(2**63))
         self._indices = IndexStream(self.learner.update.distribution, stream_seed)
         self._perturbations = IndexStream(IndexDistribution("sphere", settings.index_dim), stream_seed + 1)
@@ -66,6 +71,14 @@ class NeuralRun(Run):
     def updates_per_call(self) -> int:
         """The target network is synchronized only between calls."""
         return min(self.settings.updates_per_call, self.settings.target_period)
+
+    @property
+    def emulators(self) -> int:  # type: ignore[override]
+        """No more than the replay can follow."""
+        return min(self.settings.emulators, self.settings.buffer_size // (self.settings.at(0).n_step + 1))
+
+    def settings_now(self) -> Settings:
+        return self.settings.at(self.n_steps)
 
     def check_room_for(self, n_lanes: int) -> None:
         checks.whole("buffer_size", self.settings.buffer_size, low=n_lanes * (self.settings.at(0).n_step + 1))
@@ -103,7 +116,7 @@ class NeuralRun(Run):
         if not self.calibrated and rng is self.rngs["training"]:
             return self.actions.random(rng, lane.seen.allowed)
         # An index lasts as long as the discount looks ahead, so that a long episode tries more than one.
-        resample, gamma = self.settings.resample, value_at(self.settings.gamma, self.n_steps)
+        resample, gamma = self.settings.resample, self.settings.value_at("gamma", self.n_steps)
         if lane.sample is None or resample == "step" or (resample == "episode" and rng.random() > gamma):
             lane.sample = self.draw_index(rng)
         return self.choose(lane.seen, lane.sample, rng)
@@ -136,10 +149,12 @@ class NeuralRun(Run):
 
     def learn_on_schedule(self, n_new_steps: int) -> None:
         settings = self.settings
-        has_scales = not self.calibrated and (self.scaler is not None or settings.scale_prior)
+        has_scales = not self.calibrated and (self.scaler or self._pictures or settings.scale_prior)
+        if settings.reset_period and self.n_steps % settings.reset_period < n_new_steps:
+            self.learner.reset(self._fresh(np.random.default_rng([self.seed, self.n_steps])))
         # An agent that was saved without its replay gathers a new one before it learns again.
         if self.replay.n_steps >= max(settings.learning_starts, MIN_CALIBRATION if has_scales else 1):
-            self.updates_owed += n_new_steps * settings.updates_per_step
+            self.updates_owed += n_new_steps * settings.value_at("updates_per_step", self.n_steps)
             while self.updates_owed >= (size := self.updates_per_call):
                 self.updates_owed -= size
                 self.learn(size)
@@ -151,9 +166,10 @@ class NeuralRun(Run):
             self._multiply(learner.network.output_weights(), factor)
         if not self.calibrated:
             self._calibrate()
-        shape, gamma, unit = (n_updates, settings.batch_size), value_at(settings.gamma, step), self.unit
+        shape, gamma, unit = (n_updates, settings.batch_size), settings.value_at("gamma", step), self.unit
         slots = self.replay.draw(rng, shape, settings.recency)
-        batches = self.replay.transitions_at(slots, round(value_at(settings.n_step, step)), gamma)
+        frames = self._frames.updated() if self._frames else None
+        batches = self.replay.transitions_at(slots, round(settings.value_at("n_step", step)), gamma, frames is not None)
         if settings.target_index == "acting" and self.lanes:
             for lane in self.lanes.values():
                 lane.sample = self.draw_index(rng) if lane.sample is None else lane.sample
@@ -165,8 +181,8 @@ class NeuralRun(Run):
         returns = (batches.returns / unit).astype(np.float32)
         batches = batches._replace(returns=returns, target_indices=target_indices, loss_indices=loss_indices)
         ceiling = min(self.rewards.ceiling(gamma, unit), 1e38) if settings.cap_values else None
-        rate = value_at(settings.learning_rate, step)
-        learner.learn(batches, Scalars(rate, learner.update.noise_scale, ceiling), rng)
+        rate = settings.value_at("learning_rate", step)
+        learner.learn(batches, Scalars(rate, learner.update.noise_scale, ceiling), rng, frames)
         if learner.n_updates % DIVERGENCE_CHECK < n_updates and not math.isfinite(loss := learner.figure("loss")):
             raise FloatingPointError(
                 f"Training has diverged: the loss is {loss} at step {step}. "
@@ -178,6 +194,9 @@ class NeuralRun(Run):
         if self.scaler:
             self.scaler.calibrate(replay.observations_at(rows)[-1])
             self.learner.freeze(self.scaler.arrays())
+        if self._pictures:
+            sample = replay.observations_at(rows[:: math.ceil(len(rows) / PIXEL_SAMPLE)])
+            self.learner.freeze(pixel_scales(sample[: len(self._pictures)]))
         chunks = np.split(rows, range(self._chunk, len(rows), self._chunk))
         batches = ([*map(list, zip(*replay.observations_at(each), strict=True))] for each in chunks)
         priors = np.concatenate([self._forward("prior", batch) for batch in batches])
@@ -187,7 +206,7 @@ class NeuralRun(Run):
         if self.settings.scale_prior and priors[..., 1:].any():
             self._multiply([network.prior_gain], self.settings.prior_scale / float(network.prior_size(priors)))
         else:
-            self.look([lane.seen for lane in self.lanes.values()])
+            self._look_again()
         self.calibrated = True
 
     def _multiply(self, variables: list, factor: float) -> None:
@@ -195,7 +214,10 @@ class NeuralRun(Run):
         self.learner.multiply(variables, factor)
         if self.settings.cache_prior:
             self.replay.rows["prior"][: self.replay.n_rows] *= factor
-        self.look([lane.seen for lane in self.lanes.values()])
+        self._look_again()
+
+    def _look_again(self) -> None:
+        self.look([seen for lane in self.lanes.values() for seen in (lane.seen, lane.arrival) if seen])
 
     def describe(self, with_replay: bool) -> dict[str, Any]:
         return super().describe(with_replay) | {

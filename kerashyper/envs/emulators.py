@@ -1,0 +1,94 @@
+"""Several copies of an Atari game, emulated on other threads while the agent learns."""
+
+from typing import Any
+
+import joblib
+import numpy as np
+from ale_py.vector_env import AtariVectorEnv
+
+from kerashyper.envs.atari import FRAME_STACK
+from kerashyper.envs.drivers import Outcome, VectorDriver
+
+_PASSED_ON = ("game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
+
+
+def emulator_options(env: Any) -> dict[str, Any] | None:
+    """The arguments with which ALE's vector env gives the frames of `env`, made from an id, if there are such."""
+    spec = env.unwrapped.spec
+    if spec is None or spec.entry_point != "ale_py.env:AtariEnv" or env.spec is None or env.spec.max_episode_steps:
+        return None
+    options = {name: value for name, value in spec.kwargs.items() if value is not None and name != "frameskip"}
+    if options.pop("obs_type", "rgb") == "ram" or not set(options) <= set(_PASSED_ON):
+        return None
+    return {"repeat_action_probability": 0.25} | options
+
+
+class Games(AtariVectorEnv):
+    """`send` starts a step, and `step` waits for it. A game's first frame fills its stack, as in a single env."""
+
+    _is_running = False
+
+    def send(self, actions: np.ndarray) -> None:
+        super().send(actions)
+        self._is_running = True
+
+    def reset(self, **options: Any) -> Any:
+        if self._is_running:
+            self.step(None)
+        self._ages = np.zeros(self.num_envs, int)
+        observations, info = super().reset(**options)
+        return self._filled(observations), info
+
+    def step(self, _: Any) -> Any:
+        self._is_running = False
+        observations, rewards, terminated, truncated, info = self.recv()
+        self._ages += 1
+        observations = self._filled(observations)
+        self._ages[terminated | truncated] = -1  # The next step is the reset.
+        return observations, rewards, terminated, truncated, info
+
+    def _filled(self, stacks: Any) -> Any:
+        for lane in np.flatnonzero(self._ages < FRAME_STACK - 1):
+            first = FRAME_STACK - 1 - self._ages[lane]
+            stacks[lane, :first] = stacks[lane, first]
+        return stacks
+
+
+class Emulators:
+    """A driver with two groups of games that take turns: one is emulated while the agent handles the other.
+
+    `step` takes the actions of the `waiting` lanes, and returns the outcomes of the other group's last actions.
+    """
+
+    # The user asked for one env, so callbacks and `steps` still see every single step.
+    steps_at_once = 1
+
+    def __init__(self, options: dict[str, Any], count: int, seed: int) -> None:
+        self._size, threads = count // 2, max(joblib.cpu_count() - 1, 1)
+        options = options | {"num_envs": self._size, "num_threads": min(threads, self._size), "reward_clipping": False}
+        self._games = [Games(**options) for _ in range(2)]
+        self._drivers = [VectorDriver(games, seed + turn * self._size) for turn, games in enumerate(self._games)]
+        self._turn, self._other_is_running = 0, False
+
+    @property
+    def waiting(self) -> range:
+        return range(self._turn * self._size, (self._turn + 1) * self._size)
+
+    def starts(self) -> list[Outcome]:
+        return self._numbered(self._drivers[self._turn].starts())
+
+    def step(self, actions: list[Any]) -> list[Outcome]:
+        self._games[self._turn].send(np.array(actions))
+        self._turn, was_running, self._other_is_running = 1 - self._turn, self._other_is_running, True
+        return self._numbered(self._drivers[self._turn].step([])) if was_running else []
+
+    def _numbered(self, outcomes: list[Outcome]) -> list[Outcome]:
+        return [outcome._replace(lane=self.waiting[outcome.lane]) for outcome in outcomes]
+
+    def abandon(self) -> None:
+        for driver in self._drivers:
+            driver.abandon()
+        self._other_is_running = False
+
+    def generator_state(self) -> None:
+        return None
