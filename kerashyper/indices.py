@@ -48,6 +48,8 @@ class IndexDistribution:
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         """Draw indices of shape (*shape, 1 + dim)."""
         indices = np.ones((*shape, 1 + self.dim), np.float32)
+        if not indices.size:
+            return indices
         if self.name == "sphere":
             indices[..., 1:] = unit_vectors(rng, (*shape, self.dim))
         elif self.name == "gaussian":

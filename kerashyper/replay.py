@@ -129,8 +129,9 @@ class Replay:
             needed_by[self.rows["frames"][row]] = needed_by[self.rows["frames"][end]] = serial
         needed_by[row] = needed_by[end] = self.n_steps = serial
         # The last step so far is its own successor.
-        for column, value in zip(steps.values(), (row, end, slot, action, reward, terminal, perturbation), strict=True):
-            column[slot] = value
+        steps["start"][slot], steps["arrival"][slot], steps["successor"][slot] = row, end, slot
+        steps["action"][slot], steps["reward"][slot], steps["terminal"][slot] = action, reward, terminal
+        steps["perturbation"][slot] = perturbation
         return serial
 
     def _make_room(self) -> None:
@@ -155,8 +156,8 @@ class Replay:
         self.n_rows = max(self.n_rows, row + 1)
         if self.written is not None:
             self.written.append(row)
-        for name, part in zip(self._part_names, encoded, strict=True):
-            self.rows[name][row] = part
+        for number, name in enumerate(self._part_names):
+            self.rows[name][row] = encoded[number]
         return row
 
     def _store(self, seen: Seen, before: int | None = None) -> int:

@@ -12,13 +12,15 @@ from kerashyper.networks.symbolic import is_symbolic
 
 def scaled(observations: list[Tensor], scales: dict[str, Tensor]) -> list[Tensor]:
     """A batch of observations as the network takes them, by `pixel_scales` and an `ObservationScaler`'s arrays."""
+    if not observations:
+        return observations
     observations = [
         ops.multiply(ops.subtract(ops.cast(x, "float32"), scales[f"pixels/{n}/centre"]), scales[f"pixels/{n}/factor"])
         if f"pixels/{n}/centre" in scales
         else x
         for n, x in enumerate(observations)
     ]
-    if not observations or "scaler/centre" not in scales:
+    if "scaler/centre" not in scales:
         return observations
     x = ops.multiply(ops.subtract(observations[-1], scales["scaler/centre"]), scales["scaler/factor"])
     if not is_symbolic(x):
@@ -53,7 +55,7 @@ class ObservationScaler:
     def __init__(self, width: int) -> None:
         self.centre = np.zeros(width, np.float32)
         self.factor = np.full(width, 0.5, np.float32)  # 0 for a feature that has not varied yet.
-        self._all_varied = False
+        self.all_varied = False
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"scaler/centre": self.centre.copy(), "scaler/factor": self.factor.copy()}
@@ -62,19 +64,19 @@ class ObservationScaler:
         # The median and the widest deviation leave one-hot features at 0 and 1, however rare they are.
         self.centre[:] = np.quantile(vectors, 0.5, axis=0, method="lower")
         self.factor[:] = 0
-        self._all_varied = False
+        self.all_varied = False
         self._measure(np.abs(vectors - self.centre).max(axis=0))
 
     def watch(self, vector: np.ndarray) -> bool:
         """Give a feature its scale when it first varies, and say so. Until then it was 0, so no prior changes."""
-        return not self._all_varied and self._measure(np.abs(vector - self.centre))
+        return self._measure(np.abs(vector - self.centre))
 
     def _measure(self, deviation: np.ndarray) -> bool:
         unknown = self.factor == 0
         # Rounding noise on a constant is no variation.
         varied = unknown & (deviation > 1e-6 * np.abs(self.centre) + 1e-20)
         self.factor[varied] = 0.5 / deviation[varied]
-        self._all_varied = not unknown.any()
+        self.all_varied = not unknown.any()
         return bool(varied.any())
 
 

@@ -5,12 +5,13 @@ from typing import Any
 
 # Keras's own tree functions are in Python on torch, where they would take longer than a small network does.
 import optree
+from keras import ops
 
 
 def fold(step: Callable, state: Any, batches: Any, unroll: bool) -> Any:
     arrays, layout = optree.tree_flatten(batches)
-    for position in range(arrays[0].shape[0]):
-        state = step(state, layout.unflatten([array[position] for array in arrays]))
+    for batch in zip(*map(ops.unstack, arrays), strict=True):
+        state = step(state, layout.unflatten(batch))
     return state
 
 

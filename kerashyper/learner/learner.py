@@ -52,8 +52,15 @@ class Learner:
         unroll = self._convolutional and not isinstance(network.torso, BuiltInTorso)
 
         def updates(state: State, target: Tensors, frozen: Tensors, data: tuple) -> State:
-            one = partial(step, target=target, frozen=frozen, scalars=data[-1])
-            return backend.fold(lambda state, each: one(state, *each), state, data[:-1], unroll)
+            # Vectors are small enough to scale for all the batches at once.
+            vectors = {name: tensor for name, tensor in frozen.items() if name.startswith("scaler/")}
+            batches, extras, scalars = data
+            both = {name: scaled(getattr(batches, name), vectors) for name in ("observations", "next_observations")}
+            rest = {name: tensor for name, tensor in frozen.items() if name not in vectors}
+            one = partial(step, target=target, frozen=rest, scalars=scalars)
+            return backend.fold(
+                lambda state, each: one(state, *each), state, (batches._replace(**both), extras), unroll
+            )
 
         def forward(outputs: Callable, weights: Tensors, frozen: Tensors, data: tuple) -> Tensor:
             with step.using(frozen | weights):

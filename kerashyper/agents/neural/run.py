@@ -100,8 +100,9 @@ class NeuralRun(Run):
         """One pass gives both the coefficients for the next action and the prior to cache."""
         encoded = [each.encoded for each in seen]
         if seen and self._is_linear:
-            for each, outputs in zip(seen, self._forward("exploring", encoded), strict=True):
-                each.coefficients, each.prior = outputs[0], outputs[1]
+            outputs = self._forward("exploring", encoded)
+            for number, each in enumerate(seen):  # Iterating over an array is slow enough to show.
+                each.coefficients, each.prior = outputs[number, 0], outputs[number, 1]
         elif seen and self.settings.cache_prior:
             for each, prior in zip(seen, self._forward("prior", encoded), strict=True):
                 each.prior = prior
@@ -116,8 +117,9 @@ class NeuralRun(Run):
         if not self.calibrated and rng is self.rngs["training"]:
             return self.actions.random(rng, lane.seen.allowed)
         # An index lasts as long as the discount looks ahead, so that a long episode tries more than one.
-        resample, gamma = self.settings.resample, self.settings.value_at("gamma", self.n_steps)
-        if lane.sample is None or resample == "step" or (resample == "episode" and rng.random() > gamma):
+        resample, value_at = self.settings.resample, self.settings.value_at
+        is_due = lane.sample is None or resample == "step"
+        if is_due or (resample == "episode" and rng.random() > value_at("gamma", self.n_steps)):
             lane.sample = self.draw_index(rng)
         return self.choose(lane.seen, lane.sample, rng)
 
@@ -134,7 +136,7 @@ class NeuralRun(Run):
 
     def receive(self, seen: Sequence[Seen]) -> None:
         if self.calibrated:
-            if self.scaler and sum(self.scaler.watch(each.encoded[-1]) for each in seen):
+            if self.scaler and not self.scaler.all_varied and sum(self.scaler.watch(each.encoded[-1]) for each in seen):
                 self.learner.freeze(self.scaler.arrays())
             self.look(seen)
 
