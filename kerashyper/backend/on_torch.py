@@ -23,7 +23,9 @@ def jit(fn: Callable, donate: bool = False, convolutional: bool = False, support
 
 def _trace(flat_fn: Callable, tensors: list, n_donated: int, n_data: int) -> Callable:
     try:
-        recording = record(flat_fn, tensors).forward
+        # Recording runs the function, and must not use up the random numbers of the call that follows.
+        with seeded(0):
+            recording = record(flat_fn, tensors).forward
     except RuntimeError:
         # A layer that reads a tensor's value, as a seeded dropout does, cannot be recorded, and so runs eagerly.
         return torch.no_grad()(flat_fn)

@@ -20,15 +20,15 @@ def traced(fn: Callable, donate: bool, trace: Callable, convert: Callable) -> Ca
     recordings: dict[tuple, tuple[Callable, Any]] = {}
 
     def record(arguments: Any, tensors: list, n_data: int) -> tuple[Callable, Any]:
-        layouts = []
+        layouts: list = []
 
         def flat_fn(*leaves: Any) -> list:
             results, layout = optree.tree_flatten(fn(*optree.tree_structure(arguments).unflatten(leaves)))
-            layouts.append(layout)
+            layouts[:] = [layout]
             return results
 
         recording = trace(flat_fn, tensors, donate * len(optree.tree_leaves(arguments[0])), n_data)
-        return recording, layouts[0]
+        return recording, layouts  # What cannot be recorded shows its layout only once it has run.
 
     def call(*arguments: Any) -> Any:
         # Weights keep their shapes, and only the last argument, the data, can change.
@@ -36,7 +36,8 @@ def traced(fn: Callable, donate: bool, trace: Callable, convert: Callable) -> Ca
         shapes, tensors = tuple(tuple(leaf.shape) for leaf in data), [*held, *map(convert, data)]
         if shapes not in recordings:
             recordings[shapes] = record(arguments, tensors, len(data))
-        recording, layout = recordings[shapes]
-        return layout.unflatten(recording(*tensors))
+        recording, layouts = recordings[shapes]
+        results = recording(*tensors)
+        return layouts[0].unflatten(results)
 
     return call

@@ -15,7 +15,7 @@ from kerashyper.backend import Tensor
 from kerashyper.envs.observations import Part
 from kerashyper.layers import xavier
 from kerashyper.networks.convolution import Convolutions
-from kerashyper.networks.symbolic import apply
+from kerashyper.networks.symbolic import apply, is_symbolic
 from kerashyper.settings import NATURE_MIN_SIDE, Settings, has_large_image
 
 WIDTH = 64
@@ -128,7 +128,7 @@ class BuiltInTorso(Torso):
                 x = x + self.bias
             pieces.append(ops.relu(x) if part.kind != "image" else min_max(x) if self.has_raw_pixels else x)
         x = apply(self.last, pieces[0] if len(pieces) == 1 else ops.concatenate(pieces, axis=1))
-        return ops.relu(ops.layer_normalization(ops.cast(x, "float32"), epsilon=1e-5) if self.layer_norm else x)
+        return ops.relu(standardize(ops.cast(x, "float32")) if self.layer_norm else x)
 
 
 class Untracked:
@@ -146,3 +146,11 @@ def min_max(x: Tensor) -> Tensor:
     """Scale each sample's features to [0, 1], which also makes the scale of the pixels irrelevant."""
     low, high = ops.min(x, axis=1, keepdims=True), ops.max(x, axis=1, keepdims=True)
     return (x - low) * (1 / (high - low + 1e-6))
+
+
+def standardize(x: Tensor) -> Tensor:
+    if not is_symbolic(x):
+        return ops.layer_normalization(x, epsilon=1e-5)
+    # torch's ONNX converter cannot take that.
+    centred = x - ops.mean(x, axis=1, keepdims=True)
+    return centred * ops.rsqrt(ops.mean(centred * centred, axis=1, keepdims=True) + 1e-5)
