@@ -1,7 +1,7 @@
 """What TensorFlow and torch share: both record a function once for each set of input shapes."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 # Keras's own tree functions are in Python on torch, where they would take longer than a small network does.
 import optree
@@ -32,7 +32,7 @@ def traced(fn: Callable, donate: bool, trace: Callable, convert: Callable) -> Ca
 
     def call(*arguments: Any) -> Any:
         # Weights keep their shapes, and only the last argument, the data, can change.
-        held, data = optree.tree_leaves(arguments[:-1]), optree.tree_leaves(arguments[-1])  # type: ignore[arg-type]
+        held, data = map(optree.tree_leaves, cast(Any, (arguments[:-1], arguments[-1])))
         shapes, tensors = tuple(tuple(leaf.shape) for leaf in data), [*held, *map(convert, data)]
         if shapes not in recordings:
             recordings[shapes] = record(arguments, tensors, len(data))

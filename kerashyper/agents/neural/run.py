@@ -118,8 +118,10 @@ class NeuralRun(Run):
             return self.actions.random(rng, lane.seen.allowed)
         # An index lasts as long as the discount looks ahead, so that a long episode tries more than one.
         resample, value_at = self.settings.resample, self.settings.value_at
-        is_due = lane.sample is None or resample == "step"
-        if is_due or (resample == "episode" and rng.random() > value_at("gamma", self.n_steps)):
+        has_expired = resample == "step" or (
+            resample == "episode" and lane.sample is not None and rng.random() > value_at("gamma", self.n_steps)
+        )
+        if lane.sample is None or has_expired:
             lane.sample = self.draw_index(rng)
         return self.choose(lane.seen, lane.sample, rng)
 
