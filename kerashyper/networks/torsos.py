@@ -107,7 +107,7 @@ class BuiltInTorso(Torso):
             plan = [(16, 4, 2), (16, 3, 1)] if min(height, width) > 16 else [(16, 3, 1)]
         elif self.is_small:
             # Patches that do not overlap, on a grid of about 14 × 14, padded so that no edge is left out.
-            patch = min(height, width) // 14
+            patch = math.ceil(min(height, width) / 14)
             plan, below, right = [(16, patch, patch), (32, 4, 2)], -height % (2 * patch), -width % (2 * patch)
             layers += [keras.layers.ZeroPadding2D(((0, below), (0, right)), **options)] if below or right else []
             height, width = height + below, width + right

@@ -217,7 +217,9 @@ def traced_bytes(action):
 
 def test_saving_does_not_copy_the_replay():
     agent = collector(PICTURES, 6000)
-    assert traced_bytes(lambda: agent.save("agent.kh"))[1] < everything(agent)["replay/rows/observation_0"].nbytes / 5
+    weights = sum(array.nbytes for array in agent.state_.learner.arrays().values())  # These are copied.
+    peak = traced_bytes(lambda: agent.save("agent.kh"))[1]
+    assert peak - weights < everything(agent)["replay/rows/observation_0"].nbytes / 5
 
 
 @pytest.mark.slow

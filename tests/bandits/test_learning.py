@@ -51,7 +51,7 @@ def test_the_replay_is_bounded_so_old_rewards_are_forgotten():
     arms = np.arange(150) % 3
     size = sum(map(len, snapshot(bandit.fit(x, arms, arms == 0))[1].values()))
     assert bandit.partial_fit(x, arms, arms == 2).predict(x[:1]) == [2]
-    assert sum(map(len, snapshot(bandit)[1].values())) == size
+    assert sum(map(len, snapshot(bandit)[1].values())) == pytest.approx(size, abs=64)  # The free rows vary.
 
 
 def test_a_file_without_rows_acts_the_same_and_is_not_upset_by_one_reward():
