@@ -41,6 +41,7 @@ def values(learner, x, indices):
 
 
 @pytest.mark.parametrize("kind", [HyperDQN, EpinetDQN, HyperModelDQN])
+@pytest.mark.slow
 def test_each_index_is_fitted_to_its_own_future(kind):
     learner = learner_of(kind, loss_samples=2, noise_scale=3.0)
     targets = 2 + 3 * INDICES[:, 1:] @ PERTURBATION + 0.5 * values(learner, THERE, INDICES).max(axis=0)

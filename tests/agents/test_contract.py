@@ -51,6 +51,7 @@ def test_use_before_fitting(kind):
 
 
 @pytest.mark.every_backend
+@pytest.mark.slow
 def test_nothing_between_steps_changes_the_course_of_training(kind):
     class Meddler(Callback):
         def on_step(self, agent):
@@ -75,6 +76,7 @@ def test_fit_starts_afresh_and_seeds_matter(kind):
     assert collector(kind=kind).history_ != collector(kind=kind, random_state=1).history_
 
 
+@pytest.mark.slow
 def test_acting_methods_agree(kind):
     agent = fitted(kind=kind)
     observations, only = observations_for(agent, 11), np.eye(agent.action_space_.n, dtype=int)

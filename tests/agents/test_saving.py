@@ -32,6 +32,7 @@ PICTURES = partial(Sampled, spaces.Box(0, 255, (40, 40, 3), np.uint8))
         (partial(gymnasium.make, "Taxi-v4", max_episode_steps=30), {"preset": "paper"}),
     ],
 )
+@pytest.mark.slow
 def test_resuming_from_an_episodes_end_is_bit_for_bit(env, settings):
     unbroken = fitted(env, 500, **settings)
     middle = next(step for step in unbroken.history_["step"] if step > 350)

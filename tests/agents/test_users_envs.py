@@ -124,6 +124,7 @@ def test_no_transition_joins_two_episodes_in_any_autoreset_mode(kind, mode):
 
 
 @pytest.mark.parametrize("how", ["vector_entry_point", "sync", "async"])
+@pytest.mark.slow
 def test_each_env_of_a_vector_explores_with_its_own_index(how):
     agent, shared = fitted(gymnasium.make_vec("CartPole-v1", 4, how), 100, resample="reset"), []
     for _ in range(10):

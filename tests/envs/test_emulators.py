@@ -47,6 +47,7 @@ def test_callbacks_see_every_step_and_games_are_whole():
     assert isinstance(agent.make_env(), gymnasium.Env)
 
 
+@pytest.mark.slow
 def test_scores_are_true_and_a_lost_life_ends_only_the_return():
     agent = collector("ALE/Alien-v5", 2000, n_step=1, preset=Preset(emulators=2))
     batch = stored(agent)
@@ -76,6 +77,7 @@ def test_what_the_emulators_cannot_do_is_played_in_one_env(options):
     assert len(collector("ALE/Pong-v5", 23, env_kwargs=options, preset=Preset(emulators=4)).state_.lanes) == 1
 
 
+@pytest.mark.slow
 def test_sticky_actions_and_the_action_space_reach_the_emulators(monkeypatch):
     given, make = [], Games.__init__
     monkeypatch.setattr(Games, "__init__", lambda self, **options: given.append(options) or make(self, **options))

@@ -6,7 +6,7 @@ import pytest
 from mlflow import MlflowClient
 from PIL import Image
 
-from kerashyper import HyperFQI, load
+from kerashyper import HyperFQI, Preset, load
 from kerashyper.envs.source import EnvSource
 from recipes import atari, race
 from recipes.helpers import atari_published, atari_report
@@ -62,7 +62,10 @@ def test_a_race_notes_each_games_minute_resumes_and_draws_the_peers_too():
 
 
 def test_a_study_goes_on_from_a_single_runs_checkpoint_and_reports(capsys):
-    earlier = HyperFQI("ALE/Qbert-v5", env_kwargs={"repeat_action_probability": 0.0}, random_state=0)
+    # Random play scores, where an untrained policy may stand still.
+    earlier = HyperFQI(
+        "ALE/Qbert-v5", env_kwargs={"repeat_action_probability": 0.0}, preset=Preset(epsilon=1), random_state=0
+    )
     earlier.fit(steps=10, verbose=False).metadata_["from before"] = True
     earlier.save("runs/atari/Qbert-sticky0-HyperFQI-seed0/checkpoint.kh")
     options = ["--game", "Qbert", "--sticky", "0", "--evaluate-every", "20", "--episodes", "1", "--steps", "40"]
