@@ -31,7 +31,8 @@ def apply(layer: keras.Layer, x: Tensor, **options: bool) -> Tensor:
     else:
         config = layer.get_config() | ({"dtype": "float32"} if type(layer).__module__.startswith("keras.") else {})
         twin = type(layer).from_config(config | {key: "zeros" for key in config if key.endswith("_initializer")})
-    twin.name = f"{layer.name}_{keras.backend.get_uid('copy')}"
+    # A bare number would turn a process's first `dense` into a name that Keras gives to a later one.
+    twin.name = f"{layer.name}_copy_{keras.backend.get_uid('copy')}"
     return with_weights(twin, x, layer.get_weights())
 
 

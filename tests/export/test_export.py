@@ -113,6 +113,12 @@ def test_onnxruntime_gives_the_values_of_the_ensembles(kind):
     np.testing.assert_allclose(run_onnx("policy.onnx", batch)[1], [agent.q_values(row)[0] for row in rows], atol=0.02)
 
 
+def test_the_first_layers_of_a_process_export_under_names_of_their_own():
+    keras.backend.clear_session()
+    names = [layer.name for layer in to_keras(warmed_up(MIXED, kind=BootstrappedDQN, index_dim=2)).layers]
+    assert len(set(names)) == len(names)
+
+
 def test_a_trained_agent_exports_its_averaged_weights_and_the_copy_stays_put():
     agent = fitted(steps=500, torso=torso)
     batch = np.random.default_rng(0).normal(0, 0.2, (50, 4)).astype(np.float32)
