@@ -25,7 +25,7 @@ class Estimator(BaseEstimator, Generic[State]):
         return self._state
 
     def _check_fitted(self) -> None:
-        if not hasattr(self, "_state"):
+        if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} {self._how_to_start}")
 
     def _adopt(self, state: State) -> None:

@@ -57,9 +57,9 @@ def load(
     return agent
 
 
-def _restored(estimator: Any, given_torso: Callable | None, reader: Reader, *source: EnvSource | None) -> Any:
+def _restored(estimator: Any, given_torso: Callable | None, reader: Reader, source: EnvSource | None = None) -> Any:
     try:
-        estimator.read_state(reader, *source)
+        estimator.read_state(reader, source)
     except (ValueError, TypeError, KeyError) as error:
         if given_torso is None or isinstance(error, checks.NoRoom):
             raise

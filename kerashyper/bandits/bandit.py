@@ -183,7 +183,7 @@ class Bandit(Estimator[Fitted]):
             torso = torso_config(state.model.learner.network.torso) if state.model.settings.get("torso") else None
             fitted = state.describe(with_replay) | {"torso": torso}
             content = {"class": self._library_class().__name__, "params": params, "fitted": fitted}
-            write_archive(file, content, state.model.arrays(with_replay))
+            write_archive(file, content, state.arrays(with_replay))
 
     def read_state(self, reader: Reader, source: None = None) -> None:
         saved, settings = reader.manifest["fitted"], self._settings()

@@ -136,7 +136,7 @@ def run_trial(trial: Trial, place: Placement) -> dict[str, float] | None:
 def _run(trial: Trial, place: Placement) -> dict[str, float] | None:
     agent, checkpoint = trial.new_agent(), place.folder / "checkpoint.kh"
     agent = load_like(agent, checkpoint) if checkpoint.exists() else trial.protocol.begin(agent)
-    now = {name: str(value) for name, value in agent.settings_.items() if not checkpoint.exists()}
+    now = {} if checkpoint.exists() else {name: str(value) for name, value in agent.settings_.items()}
     earlier = place.earlier_settings.items()
     if changed := [f"{name} from {then} to {now[name]}" for name, then in earlier if now.get(name, then) != then]:
         raise ValueError(

@@ -32,6 +32,7 @@ class Learner:
         self.network, self._convolutional = update.network, any(len(part.shape) > 2 for part in parts)
         self.n_updates = self.synced_at = self.averaged_at = self._n_frames = 0
         self.configure(update)
+        # One for each destination, since torch captures a graph anew whenever its tensors differ.
         self._sync, self._average, step = backend.jit(_blend, donate=True), backend.jit(_blend, donate=True), self.step
         weights = {name: variable.numpy() for name, variable in step.variables.items()}
         self.frozen = _to_device({name: weights.pop(name) for name in step.frozen})

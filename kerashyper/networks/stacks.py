@@ -113,7 +113,8 @@ class Stack(Torso):
         seeds = [ops.convert_to_tensor(seed) for seed in self.seeds]
         for own in zip(*map(ops.unstack, weights), strict=True):
             output, scope = one(list(own), seeds)
-            outputs, scopes = [*outputs, output], [*scopes, scope]
+            outputs.append(output)
+            scopes.append(scope)
             seeds = [scope.get_current_value(seed) for seed in self.seeds]
         for stacked, lent in zip(self.stacked, variables, strict=True):
             if any(stacked is each for each in self.statistics):
