@@ -70,6 +70,7 @@ class Settings:
     cap_values: bool = _setting(False, checks.flag)
     average_over: int = _setting(0, checks.whole, fixed=True, low=0)
     layer_norm: bool = _setting(False, checks.flag, fixed=True)
+    dueling: bool = _setting(False, checks.flag, fixed=True)
     sparse_updates: bool = _setting(False, checks.flag, fixed=True)
     scale_observations: bool = _setting(False, checks.flag, fixed=True)
     scale_prior: bool = _setting(False, checks.flag, fixed=True)
@@ -104,7 +105,8 @@ class Settings:
     def for_baseline(self) -> "Settings":
         """Less what is particular to HyperFQI, which leaves one index an episode, a prior of size 1, uniform replay."""
         acting = replace(self, resample="reset", optimism=1, noise_scale=0.0, weight_penalty=0.0, recency=1.0)
-        return replace(acting, relative_noise=0.0, bonus=0.0, prior_scale=1.0, posterior_scale=1.0, scale_prior=True)
+        plain = replace(acting, relative_noise=0.0, bonus=0.0, dueling=False)
+        return replace(plain, prior_scale=1.0, posterior_scale=1.0, scale_prior=True)
 
     @property
     def n_target_indices(self) -> int:
@@ -217,16 +219,17 @@ _PIXELS = replace(
     adam_epsilon=3e-5,
     recency=2.0,
     batch_size=32,
-    buffer_size=200_000,
+    buffer_size=400_000,
     updates_per_call=2,
     target_period=100,
     cap_values=False,
+    dueling=True,
     small_convolutions=True,
     scale_pixels=True,
 ).override(
     {
         "n_step": Schedule(8, 5, 1_000_000),
-        "learning_rate": Schedule(5e-4, 1.5e-4, 1_500_000),
+        "learning_rate": Schedule(5e-4, 5e-5, 1_500_000),
         "updates_per_step": Schedule(1, 0.125, 10_000),
     }
 )

@@ -21,9 +21,11 @@ class DoubleDQN(NeuralAgent):
 
     def adapt_preset(self, settings: Settings) -> Settings:
         no_hypermodel = replace(settings.for_baseline(), index_dim=0, prior_scale=0.0, scale_prior=False)
+        no_hypermodel = replace(no_hypermodel, dueling=settings.dueling)
         epsilon_steps = 100_000 if settings.clip_rewards else 10_000
         return replace(no_hypermodel, resample="episode", double_q=True, epsilon=0.05, epsilon_steps=epsilon_steps)
 
     def make_network(self, blueprint: Blueprint) -> QNetwork:
         torso = blueprint.new_torso()
-        return QNetwork(torso, blueprint.new_point_head(torso), n_actions=blueprint.n_actions, index_dim=0)
+        head, value_head = blueprint.new_point_head(torso), blueprint.new_value_head(torso)
+        return QNetwork(torso, head, n_actions=blueprint.n_actions, index_dim=0, value_head=value_head)

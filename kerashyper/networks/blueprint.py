@@ -56,6 +56,13 @@ class Blueprint:
         head.build((None, width))
         return head
 
+    def new_value_head(self, torso: Torso) -> keras.layers.Dense | None:
+        if not self.settings.dueling:
+            return None
+        head = keras.layers.Dense(1, kernel_initializer=zeros, bias_initializer=zeros, dtype="float32")
+        head.build((None, torso.width))
+        return head
+
     def new_point_head(self, torso: Torso) -> PointHead:
         head = PointHead(self.n_actions, kernel_initializer=xavier(self.rng), bias_initializer=zeros, dtype="float32")
         head.build((None, torso.width))

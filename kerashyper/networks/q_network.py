@@ -16,9 +16,11 @@ from kerashyper.settings import has_large_image
 class QNetwork(keras.Model):
     """Maps encoded, scaled observations to coefficients, of shape (batch, actions, 1 + index_dim)."""
 
-    def __init__(self, torso: Any, head: Any, prior_torso: Any = None, *, n_actions: int, index_dim: int) -> None:
+    def __init__(
+        self, torso: Any, head: Any, prior_torso: Any = None, *, n_actions: int, index_dim: int, value_head: Any = None
+    ) -> None:
         super().__init__(name="q_network", dtype="float32", autocast=False)
-        self.torso, self.head, self.prior_torso = torso, head, prior_torso
+        self.torso, self.head, self.prior_torso, self.value_head = torso, head, prior_torso, value_head
         self.n_actions, self.index_dim = n_actions, index_dim
         if prior_torso is not None:
             prior_torso.trainable = False
@@ -27,7 +29,13 @@ class QNetwork(keras.Model):
 
     def learnt(self, encoded: list[Tensor]) -> Tensor:
         """The learnt coefficients, from the output of `torso.encode`."""
-        return affine(self.head.learnt, self.torso.features(encoded))
+        return affine(self.head.learnt if self.value_head is None else self._dueling, self.torso.features(encoded))
+
+    def _dueling(self, features: Tensor) -> Tensor:
+        """μ = V + A - mean A (Wang and others, 2016). The spread is left apart, so that an untried action keeps it."""
+        coefficients = self.head.learnt(features)
+        shift = self.value_head(features)[:, None] - ops.mean(coefficients[..., :1], axis=1, keepdims=True)
+        return coefficients + ops.multiply(shift, np.eye(1, 1 + self.index_dim, dtype=np.float32))
 
     def prior(self, inputs: list[Tensor]) -> Tensor:
         """The coefficients that never change, and that the replay may therefore cache."""
@@ -39,7 +47,8 @@ class QNetwork(keras.Model):
     def output_weights(self) -> list[keras.Variable]:
         """The weights that multiply every value by a factor, when each of them is multiplied by it."""
         last = self.head.trainable_weights if self.head is not None else [self.torso.kernel, self.torso.bias]
-        return last + ([] if self.prior_torso is None else [self.prior_gain])
+        shared = [] if self.value_head is None else self.value_head.trainable_weights
+        return last + shared + ([] if self.prior_torso is None else [self.prior_gain])
 
     def prior_size(self, priors: np.ndarray) -> float:
         """What `scale_prior` makes equal to `prior_scale`: the root mean square of ‖m‖."""
@@ -70,4 +79,5 @@ def hypermodel_network(blueprint: Blueprint) -> QNetwork:
         # On Atari the authors draw b and b⁰ by Xavier's rule, which makes them √2 long, and A⁰ a tenth as large.
         for kernel, spread in ((head.kernel, 1.0), (head.prior_kernel, 0.1)):
             kernel.assign(kernel.numpy() * np.tile([math.sqrt(2)] + [spread] * settings.index_dim, n_actions))
-    return QNetwork(torso, head, prior_torso, n_actions=n_actions, index_dim=settings.index_dim)
+    value_head = blueprint.new_value_head(torso)
+    return QNetwork(torso, head, prior_torso, n_actions=n_actions, index_dim=settings.index_dim, value_head=value_head)
