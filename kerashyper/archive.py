@@ -4,8 +4,9 @@ import hashlib
 import json
 import math
 import os
+import tempfile
+import threading
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +18,7 @@ from numpy.lib import format as npy
 
 from kerashyper import backend, release
 
-FORMAT, VERSION = "kerashyper", 4
+FORMAT, VERSION = "kerashyper", 5
 MANIFEST, DIGEST = "manifest.json", "manifest.sha256"
 CHUNK_BYTES = 1 << 22
 FilePath = str | os.PathLike[str]
@@ -39,9 +40,15 @@ def write_archive(file: IO[bytes], content: dict[str, Any], groups: Groups) -> N
         checksums = {member.filename: member.CRC for member in archive.infolist()}
         written_by = {"kerashyper": release.VERSION, backend.NAME: backend.VERSION}
         heading = {"format": FORMAT, "version": VERSION, "checksums": checksums, "written_by": written_by}
-        manifest = json.dumps(heading | content).encode()
+        manifest = json.dumps(heading | content, default=_plain).encode()
         archive.writestr(zipfile.ZipInfo(MANIFEST), manifest)
         archive.writestr(zipfile.ZipInfo(DIGEST), hashlib.sha256(manifest).hexdigest())
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"Only JSON values and NumPy's can be saved, as in `metadata_`. Received: {value!r:.200}")
 
 
 def _chunks(array: np.ndarray) -> Iterator[memoryview]:
@@ -57,7 +64,8 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     path = Path(path).expanduser().resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(path)
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    thread = "" if threading.current_thread() is threading.main_thread() else f"-{threading.get_ident()}"
+    partial = path.with_name(f"{path.name}.{os.getpid()}{thread}.partial")
     try:
         with partial.open("wb") as file:
             yield file
@@ -68,10 +76,20 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+def check_writable(path: FilePath) -> None:
+    """Raise what `replacing` would for a wrong path. It writes no byte, so a full disk passes."""
+    path = Path(path).expanduser().resolve()
+    if path.is_dir():
+        raise IsADirectoryError(f"The path must name a file, but {path} is a folder.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.NamedTemporaryFile(prefix=path.name, dir=path.parent).close()
+
+
 def _remove_abandoned(path: Path) -> None:
     """Remove what killed processes left half-written."""
     for partial in path.parent.glob("*.partial"):
-        name, _, process = partial.stem.rpartition(".")
+        name, _, writer = partial.stem.rpartition(".")
+        process = writer.partition("-")[0]
         if name == path.name and process.isdecimal() and not psutil.pid_exists(int(process)):
             partial.unlink(missing_ok=True)
 
@@ -151,11 +169,11 @@ def reading(file: IO[bytes], name: str) -> Iterator[Reader]:
     try:
         with zipfile.ZipFile(file) as archive:
             yield Reader(archive)
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError) as error:
+    except (zipfile.BadZipFile, EOFError, OSError, NotImplementedError) as error:
         raise ValueError(
             f"Cannot load {name}: it is cut short, damaged, or not a kerashyper agent ({error})."
         ) from error
-    except (KeyError, TypeError, IndexError, AttributeError, RuntimeError, OverflowError, MemoryError) as error:
-        raise ValueError(f"Cannot load {name}: its content is damaged ({type(error).__name__}: {error}).") from error
     except ValueError as error:
         raise ValueError(f"Cannot load {name}: {str(error).rstrip('.')}.") from error
+    except Exception as error:  # The parsers of JSON, zip and NumPy's headers each have errors of their own.
+        raise ValueError(f"Cannot load {name}: its content is damaged ({type(error).__name__}: {error}).") from error

@@ -10,6 +10,7 @@ from kerashyper import baselines, checks
 from kerashyper.agents import HyperFQI, TabularHyperFQI
 from kerashyper.archive import FilePath, Reader, reading
 from kerashyper.bandits import HyperBandit, LinearHyperBandit
+from kerashyper.envs.arguments import arguments_from_json
 from kerashyper.envs.connection import check_same_task
 from kerashyper.envs.source import EnvSource
 from kerashyper.networks import SavedTorso
@@ -28,7 +29,7 @@ def load(
     Args:
         path: The file.
         env: The env to go on with. It is needed only for `partial_fit`, `evaluate` and `make_env`, and only if
-            the agent's own was not a registered id with JSON arguments.
+            the agent's own was not a registered id with plain arguments.
         custom_objects: The custom Keras classes and functions that the torso uses, and the class of a
             method of your own, by name.
         torso: The function that made the torso, for one that Keras cannot rebuild safely, as with `Lambda`.
@@ -49,7 +50,7 @@ def load(
         saved_id, env_kwargs = manifest["env"]["id"], None
         # Any other id might be "module:Id", which imports the module.
         if restores_id := saved_id in gymnasium.registry and (env is None or env == saved_id):
-            env, env_kwargs = saved_id, manifest["env"]["kwargs"] or None
+            env, env_kwargs = saved_id, arguments_from_json(manifest["env"]["kwargs"]) or None
             source = EnvSource(env, env_kwargs)
         agent = _restored(kind(env=env, env_kwargs=env_kwargs, **params), torso, reader, source)
     if env is not None and not restores_id:

@@ -82,6 +82,7 @@ class Settings:
     emulators: int = _setting(1, checks.whole, fixed=True, high=1024)
     small_convolutions: bool = _setting(False, checks.flag, fixed=True)
     scale_pixels: bool = _setting(False, checks.flag, fixed=True)
+    channels_first: bool = _setting(False, checks.flag, fixed=True)
     replay_on_device: bool = _setting(False, checks.flag, fixed=True)
     shift: int = _setting(0, checks.whole, low=0, high=100)
     reset_period: int = _setting(0, checks.whole, low=0)

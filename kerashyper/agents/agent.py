@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
+from pathlib import Path
 from typing import IO, Any, ClassVar, Self, TypeVar
 
 import gymnasium
@@ -10,16 +12,17 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from kerashyper import checks
-from kerashyper.agents import loop
+from kerashyper.agents import loop, playing
 from kerashyper.agents.hooks import Callback, checked_callbacks, notifying
 from kerashyper.agents.run import Run
-from kerashyper.archive import Reader, write_archive
+from kerashyper.archive import Reader, reading, write_archive
 from kerashyper.envs.actions import best_action
 from kerashyper.envs.connection import NO_ENV, Connection, check_same_task
 from kerashyper.envs.drivers import checked_outcome, step_limit
 from kerashyper.envs.source import Env, EnvSource, Task
 from kerashyper.estimator import Estimator
 from kerashyper.indices import with_leading_one
+from kerashyper.interruptions import Interruption, uninterrupted
 from kerashyper.replay import Seen
 from kerashyper.schedules import Schedule
 from kerashyper.settings import from_json, to_json
@@ -47,7 +50,8 @@ class Agent(Estimator[AnyRun]):
     ) -> Self:
         """Train from scratch, and return the agent.
 
-        Ctrl-C ends training after the step under way, with a warning, and the agent is still returned.
+        Ctrl-C ends training after the step under way, with a warning, and the agent is still returned. SIGTERM ends
+        it in the same way, and then the process. With `Checkpoint(path, resume=True)` it goes on from that file.
 
         Args:
             env: An id, an instance, a vector env, or a function that makes one. The default is `self.env`.
@@ -56,69 +60,99 @@ class Agent(Estimator[AnyRun]):
             verbose: Show a progress bar.
         """
         steps, callbacks = checks.whole("steps", steps, low=0), checked_callbacks(callbacks, verbose)
-        connection = self._connect(self.env if env is None else env)
-        self._start_afresh(Task.of(connection.env), connection, getattr(connection.env, "num_envs", 1))
-        return self._train(steps, callbacks)
+        with self._locks.fitting:
+            connection = self._connect(self.env if env is None else env)
+            task, n_lanes = Task.of(connection.env), getattr(connection.env, "num_envs", 1)
+            if saved := next(filter(None, (each.saved_run() for each in callbacks)), None):
+                self._resume(saved, connection, n_lanes)
+            else:
+                self._start_afresh(task, connection, n_lanes)
+            return self._train(max(steps - self.n_steps_, 0), callbacks)
 
     def partial_fit(
         self, env: Any = None, *, steps: int = 100_000, callbacks: Iterable[Callback] = (), verbose: bool = True
     ) -> Self:
-        """Train for `steps` more, on `env` or else the last one. The arguments are those of `fit`."""
-        if not self.__sklearn_is_fitted__():
-            return self.fit(env, steps=steps, callbacks=callbacks, verbose=verbose)
-        steps, callbacks = checks.whole("steps", steps, low=0), checked_callbacks(callbacks, verbose)
-        connection, in_use = self.state_.connection, self._params_in_use
-        if self.env is not in_use["env"] or self.env_kwargs is not in_use["env_kwargs"]:
-            connection = self._connect(self.env if env is None else env, connection)
-        elif env is not None and not connection.is_from(env):
-            connection = self._connect(env, connection)
-        check_same_task(connection.env, self.state_.task)
-        self.state_.check_room_for(getattr(connection.env, "num_envs", 1))
-        self._apply_changed_params()
-        self._link(self.state_, connection)
-        return self._train(steps, callbacks)
+        """Train for `steps` more, on `env` or else the last one. The arguments are those of `fit`.
+
+        `steps` may be `total - agent.n_steps_` even where a vector env has gone past the total.
+        """
+        with self._locks.fitting:
+            if not self.__sklearn_is_fitted__():
+                return self.fit(env, steps=steps, callbacks=callbacks, verbose=verbose)
+            steps, callbacks = checks.whole("steps", steps, low=-self.n_steps_), checked_callbacks(callbacks, verbose)
+            connection, in_use = self.state_.connection, self._params_in_use
+            if self.env is not in_use["env"] or self.env_kwargs is not in_use["env_kwargs"]:
+                connection = self._connect(self.env if env is None else env, connection)
+            elif env is not None and not connection.is_from(env):
+                connection = self._connect(env, connection)
+            check_same_task(connection.env, self.state_.task)
+            self.state_.check_room_for(getattr(connection.env, "num_envs", 1))
+            with self._locks:
+                self._apply_changed_params()
+                self._link(self.state_, connection)
+            return self._train(max(steps, 0), callbacks)
 
     def _connect(self, env: Any, previous: Connection | None = None) -> Connection:
         if env is None:
             raise ValueError(NO_ENV)
         # Keyword arguments belong to the constructor's env, or to the first id when it has none.
         kwargs = self.env_kwargs if self.env is None or env == self.env else None
-        return Connection(EnvSource(env, kwargs), previous.saved_generator_state() if previous else None)
+        return Connection(EnvSource(env, kwargs), previous.handed_on() if previous else None)
 
     def _start_afresh(self, task: Task, connection: Connection, n_lanes: int = 1) -> None:
         run = self._new_run(task, checks.seed(self.random_state))
         run.check_room_for(n_lanes)
         self._link(run, connection)
 
+    def _resume(self, path: Path, connection: Connection, n_lanes: int) -> None:
+        """Become the saved run. Parameters that differ from its own count as set since."""
+        with path.open("rb") as file, reading(file, str(path)) as reader:
+            if (kind := reader.manifest["class"]) != self._saved_class().__name__:
+                raise ValueError(f"it holds a {kind}, from which a {type(self).__name__} cannot go on")
+            saved = self.get_params(deep=False) | from_json(reader.manifest["params"])
+            if isinstance(self.random_state, Integral) and self.random_state != saved["random_state"]:
+                raise ValueError(f"it holds a run with random_state={saved['random_state']}. Give each its own file")
+            twin = type(self)(**saved)
+            twin.read_state(reader)
+        run = twin.state_
+        check_same_task(connection.env, run.task)
+        run.check_room_for(n_lanes)
+        twin.set_params(**self.get_params(deep=False) | {"random_state": saved["random_state"]})
+        twin._apply_changed_params()  # noqa: SLF001
+        connection.inherit(run.connection.handed_on())
+        self._link(run, connection)
+
     def _link(self, run: AnyRun, connection: Connection) -> None:
-        run.connection, self.interrupted_, self._has_new_params = connection, False, False
+        run.connection, run.locks, self.interrupted_, self._has_new_params = connection, self._locks, False, False
         self._adopt(run)
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters. A run takes them up at its next step, even from a callback, or says that it cannot."""
-        if self.__sklearn_is_fitted__():
-            self._has_new_params = True
-        return super().set_params(**params)
+        with self._locks:
+            if self.__sklearn_is_fitted__():
+                self._has_new_params = True
+            return super().set_params(**params)
 
     def _apply_changed_params(self) -> None:
-        in_use = self._params_in_use
-        # A changed env is for `partial_fit` to take up.
-        params = {name: getattr(self, name) for name in in_use if name not in ("env", "env_kwargs")}
-        if changed := [name for name, value in params.items() if value is not in_use[name] and value != in_use[name]]:
-            self._take_up([name for name in changed if name != "random_state"])
-            in_use.update(params)
-        self._has_new_params = False
+        with self._locks:
+            in_use = self._params_in_use
+            # A changed env is for `partial_fit` to take up.
+            params = {name: getattr(self, name) for name in in_use if name not in ("env", "env_kwargs")}
+            if changed := [name for name, new in params.items() if new is not in_use[name] and new != in_use[name]]:
+                self._take_up([name for name in changed if name != "random_state"])
+                in_use.update(params)
+            self._has_new_params = False
 
     def _take_up(self, changed: list[str]) -> None:
         if changed:
             raise ValueError(f"`{changed[0]}` cannot change during a run. Set it back, or call `fit` to start afresh.")
 
     def _train(self, steps: int, callbacks: list[Callback]) -> Self:
-        run, interruption = self.state_, loop.Interruption()
+        run, interruption = self.state_, Interruption()
         last_step, run.stop_requested = run.n_steps + steps, False
         driver, goes_on = run.connection.resume(run.seed, run.n_steps, run.emulators)
         if not goes_on:
-            run.lanes.clear()
+            with self._locks:
+                run.lanes.clear()
         with interruption.watching(), notifying(callbacks, self, steps) as begin:
             try:
                 begin()
@@ -134,6 +168,7 @@ class Agent(Estimator[AnyRun]):
                     if interruption.requested:
                         raise KeyboardInterrupt
             finally:
+                interruption.is_ending = True
                 run.connection.pause()
         if self.interrupted_:
             warnings.warn(f"Training was interrupted after step {run.n_steps}.", stacklevel=3)
@@ -178,11 +213,11 @@ class Agent(Estimator[AnyRun]):
             learn: Update as `fit` would. With `False`, call `learn` afterwards.
         """
         run, lane = self.state_, ("observed", stream)
-        self._apply_changed_params()
         start = checked_outcome(lane, observation, {"action_mask": action_mask})
         info = {"action_mask": next_action_mask}
         outcome = checked_outcome(lane, next_observation, info, reward, terminated, truncated)
-        with loop.uninterrupted():
+        with uninterrupted(), self._locks:
+            self._apply_changed_params()
             run.observe(start, action, outcome)
             if learn:
                 run.learn_on_schedule(1)
@@ -199,15 +234,17 @@ class Agent(Estimator[AnyRun]):
         """
         run, rng = self.state_, self.state_.rngs["acting"]
         seen = Seen(run.observations.encode(observation), run.actions.mask(observation, action_mask))
-        if index is None and not explore:
-            return run.actions.decode(best_action(run.moments([seen.encoded])[0][0], seen.allowed))
-        indices = run.draw_index(rng) if index is None else with_leading_one(index, run.index_dim)
-        run.look([seen])
-        return run.actions.decode(run.choose(seen, run.sample_of(indices), rng))
+        with self._locks.acting:
+            if index is None and not explore:
+                return run.actions.decode(best_action(run.moments([seen.encoded])[0][0], seen.allowed))
+            indices = run.draw_index(rng) if index is None else with_leading_one(index, run.index_dim)
+            run.look([seen])
+            return run.actions.decode(run.choose(seen, run.sample_of(indices), rng))
 
     def sample_index(self) -> np.ndarray:
         """Draw an `index` for `act`, of shape (optimism, index_dim)."""
-        return self.state_.draw_index(self.state_.rngs["acting"])[:, 1:]
+        with self._locks.acting:
+            return self.state_.draw_index(self.state_.rngs["acting"])[:, 1:]
 
     def predict(self, observations: Any, *, action_masks: Sequence[Any] | None = None) -> np.ndarray:
         """The greedy `act` over a sequence of observations, or a batch as a vector env gives it."""
@@ -218,13 +255,19 @@ class Agent(Estimator[AnyRun]):
             raise ValueError(f"There are {len(rows)} observations, but {len(masks)} action masks.")
         if not rows:
             return run.actions.members[:0].copy()
-        means, _ = run.moments([run.observations.encode(row) for row in rows])
+        means, _ = self._moments(rows)
         return run.actions.members[list(map(best_action, means, map(run.actions.mask, rows, masks)))]
 
     def q_values(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the standard deviation of each action's value, in the units of the reward."""
-        mean, std = self.state_.moments([self.state_.observations.encode(observation)])
+        mean, std = self._moments([observation])
         return mean[0], std[0]
+
+    def _moments(self, observations: list) -> tuple[np.ndarray, np.ndarray]:
+        run = self.state_
+        encoded = list(map(run.observations.encode, observations))
+        with self._locks.acting:
+            return run.moments(encoded)
 
     def make_env(self, env: Any = None) -> Env:
         """Return a new env like the training env, or else `env`, preprocessed as in training."""
@@ -253,33 +296,37 @@ class Agent(Estimator[AnyRun]):
         rng = run.rngs["evaluation"] if seed is None else np.random.default_rng(checks.whole("seed", seed, low=0))
         with run.connection.another(env, run.task) as made:
             limit = step_limit(made) if max_steps is None else checks.whole("max_steps", max_steps)
-            return loop.evaluate(run, made, episodes, explore, rng, limit)
+            return playing.evaluate(run, made, episodes, explore, rng, limit)
 
     def score(self, env: Any = None, **kwargs: Any) -> float:
         """The mean of `evaluate`, which takes the same arguments."""
         return float(self.evaluate(env, **kwargs).mean())
 
+    def _saved_class(self) -> type:
+        """A subclass that learns as its parent does is saved as its parent, so that it opens without its code."""
+        kind = self._library_class()
+        hooks = [[getattr(each, hook, None) for hook in ("make_network", "make_update")] for each in (type(self), kind)]
+        is_own_method = self.get_params(deep=False).keys() != kind().get_params().keys() or hooks[0] != hooks[1]
+        return type(self) if is_own_method else kind
+
     def _write(self, file: IO[bytes], with_replay: bool) -> None:
-        run, params, kind = self.state_, to_json(self._params_in_use), self._library_class()
+        run, params, kind = self.state_, to_json(self._params_in_use), self._saved_class()
         if not isinstance(params["random_state"], int | None):
             params["random_state"] = run.seed
-        # A subclass that learns as its parent does is saved as its parent, so that it opens without its code.
-        hooks = [[getattr(each, hook, None) for hook in ("make_network", "make_update")] for each in (type(self), kind)]
-        is_own_method = params.keys() != kind().get_params().keys() or hooks[0] != hooks[1]
         content = {
-            "class": (type(self) if is_own_method else kind).__name__,
-            "own_method": is_own_method,
+            "class": kind.__name__,
+            "own_method": kind is not self._library_class(),
             "params": {name: value for name, value in params.items() if name not in ("env", "env_kwargs", "torso")},
             "env": run.connection.describe(),
             "fitted": run.describe(with_replay),
         }
         write_archive(file, content, run.arrays(with_replay))
 
-    def read_state(self, reader: Reader, source: EnvSource | None = None) -> None:
+    def _read(self, reader: Reader, source: EnvSource | None) -> None:
         saved = reader.manifest["fitted"]
         run = self._new_run(Task.from_json(saved["task"]), saved["seed"], from_json(saved["settings"]))
         run.restore(reader)
-        self._link(run, Connection(source, reader.manifest["env"]["generator"]))
+        self._link(run, Connection(source, reader.manifest["env"]))
 
     @property
     def settings_(self) -> Bunch:

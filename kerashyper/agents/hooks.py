@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tqdm.auto import tqdm
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
 
 class Callback:
     """Subclass this, and override what you need. A callback may act, evaluate, save, or call `agent.stop()`."""
+
+    def saved_run(self) -> Path | None:
+        """A file from which `fit` is to go on, instead of starting afresh."""
+        return None
 
     def on_fit_begin(self, agent: "Agent", steps: int) -> None:
         """Called as `fit` or `partial_fit` starts, with the number of steps that it was asked for."""

@@ -13,6 +13,7 @@ from kerashyper.envs.connection import Connection
 from kerashyper.envs.drivers import Outcome
 from kerashyper.envs.observations import Encoded, ObservationCodec, n_bytes
 from kerashyper.envs.source import Task
+from kerashyper.locks import Locks
 from kerashyper.replay import Seen
 from kerashyper.settings import to_json
 
@@ -66,7 +67,7 @@ class Run(ABC):
     emulators = 1
 
     def __init__(self, task: Task, seed: int) -> None:
-        self.task, self.seed, self.connection = task, seed, Connection(None)
+        self.task, self.seed, self.connection, self.locks = task, seed, Connection(None), Locks()
         self.observations, self.actions = ObservationCodec(task.observation_space), ActionCodec(task.action_space)
         streams = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(4))
         self.rngs = dict(zip(("weights", "training", "acting", "evaluation"), streams, strict=True))

@@ -9,6 +9,7 @@
   Without `unroll`, the backend may compile it as a loop.
 - `to_device(array)`, which gives it memory of its own, `to_numpy(tensor)` and `device_of(tensor)`.
 - `write_rows(tensor, rows, values)`: write in place to what `to_device` made, and return it.
+- `leave_a_core()`: keep one core free of the backend's threads, if they have not started yet.
 - `on_gpu()`: whether the backend computes on an accelerator.
 - `prefers_matrix_convolutions()`: whether convolutions train faster when written as matrix products.
 """
@@ -36,6 +37,7 @@ _module = import_module(f"kerashyper.backend.on_{NAME}")
 jit = _module.jit
 value_and_grad = _module.value_and_grad
 seeded = getattr(_module, "seeded", nullcontext)
+leave_a_core = getattr(_module, "leave_a_core", lambda: None)
 fold = _module.fold
 to_device = _module.to_device
 write_rows = _module.write_rows

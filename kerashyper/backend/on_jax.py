@@ -1,10 +1,12 @@
 """The backend seam on JAX."""
 
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import joblib
 import numpy as np
 
 VERSION = jax.__version__
@@ -22,6 +24,17 @@ def jit(fn: Callable, donate: bool = False, convolutional: bool = False, support
     compiled = jax.jit(fn, donate_argnums=(0,) if donate else ())
     # With the one transfer spelt out, a transfer guard can show that there is no other.
     return (lambda *arguments: compiled(*arguments[:-1], jax.device_put(arguments[-1]))) if on_gpu() else compiled
+
+
+@functools.cache
+def leave_a_core() -> None:
+    """With a thread on every core, XLA competes with the emulators, and Pong loses over a third of its speed."""
+    if "PJRT_NPROC" not in os.environ:
+        os.environ["PJRT_NPROC"] = str(max(joblib.cpu_count() - 1, 1))
+        try:
+            jax.devices()
+        finally:
+            del os.environ["PJRT_NPROC"]
 
 
 def to_device(array: np.ndarray) -> Any:

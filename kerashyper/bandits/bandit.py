@@ -1,8 +1,7 @@
 """What both bandits do: the public methods, and the scikit-style contract."""
 
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import IO, Any, ClassVar, Self
 
 import numpy as np
@@ -18,7 +17,7 @@ from kerashyper.networks.user_torsos import torso_config
 
 
 class Bandit(Estimator[Fitted]):
-    """The methods of `HyperBandit` and `LinearHyperBandit`. Threads may share a bandit: its calls take turns.
+    """The methods of `HyperBandit` and `LinearHyperBandit`. Threads may share a bandit.
 
     Each method takes a batch, and these arguments mean the same in all of them.
 
@@ -73,12 +72,12 @@ class Bandit(Estimator[Fitted]):
 
     def _learn(self, contexts: Any, arms: Any, rewards: Any, arm_features: Any, afresh: bool) -> Self:
         arms, rewards = checked_column(arms, "arms"), checked_rewards(rewards)
-        with self._serving(contexts, arm_features, len(arms), afresh) as (state, call):
+        with self._serving(contexts, arm_features, len(arms), afresh, learns=True) as (state, call):
             if not len(call.contexts) == len(arms) == len(rewards):
                 raise ValueError(
                     f"There are {len(call.contexts)} contexts, {len(arms)} arms and {len(rewards)} rewards."
                 )
-            state.learn(call, call.arms.positions(arms.tolist(), "`arms`"), rewards)
+            state.learn(call, call.arms.positions(arms.tolist(), "`arms`"), rewards, self._locks)
         return self
 
     def predict(self, contexts: Any = None, *, available: Any = None, arm_features: Any = None) -> np.ndarray:
@@ -123,17 +122,23 @@ class Bandit(Estimator[Fitted]):
     @property
     def settings_(self) -> Bunch:
         """The settings in use, with the present estimate as `noise_scale` if none was given."""
-        model = self.state_.model
-        return Bunch(**model.settings | model.resolved())
+        with self._locks.acting:
+            model = self.state_.model
+            return Bunch(**model.settings | model.resolved())
 
     @contextmanager
     def _serving(
-        self, contexts: Any, features: Any, n_rows: int = 1, afresh: bool = False
+        self, contexts: Any, features: Any, n_rows: int = 1, afresh: bool = False, learns: bool = False
     ) -> Iterator[tuple[Any, Call]]:
-        """Take the lock and read the tables. The first call makes the state, which is kept only if it succeeds."""
-        with self._lock:
-            if goes_on := self.__sklearn_is_fitted__() and not afresh:
-                self._apply_changed_params()
+        """Take the locks and read the tables. The first call makes the state, which is kept only if it succeeds."""
+        with ExitStack() as held:
+            if changes := learns or not self.__sklearn_is_fitted__() or self._has_new_params():
+                held.enter_context(self._locks.learning)
+            if not learns:
+                held.enter_context(self._locks.acting)
+            if (goes_on := self.__sklearn_is_fitted__() and not afresh) and changes and self._has_new_params():
+                with self._locks:
+                    self._apply_changed_params()
             arms = self._state.arms if goes_on else None if self.arms is None else Arms(self.arms)
             call = Call.read(contexts, features, arms, n_rows)
             if afresh and not len(call.contexts):
@@ -151,18 +156,14 @@ class Bandit(Estimator[Fitted]):
                 raise
             self._adopt(state)
 
-    @property
-    def _lock(self) -> Any:
-        # The constructor only stores, so the lock is made at first use. `setdefault` is atomic.
-        return self.__dict__.get("_own_lock") or self.__dict__.setdefault("_own_lock", threading.RLock())
+    def _has_new_params(self) -> bool:
+        return any(getattr(self, name) is not value for name, value in self._params_in_use.items())
 
     def _settings(self) -> Bunch:
         return Bunch(**{name: check(name, getattr(self, name)) for name, check in self._checks.items()})
 
     def _apply_changed_params(self) -> None:
         """Let `set_params` reach a bandit that is under way, or say that it cannot."""
-        if all(getattr(self, name) is value for name, value in self._params_in_use.items()):
-            return
         state, settings = self._state, self._settings()
         changed = [name for name, value in settings.items() if value != state.model.settings[name]]
         if _names(None if self.arms is None else Arms(self.arms)) != _names(state.arms):
@@ -174,18 +175,17 @@ class Bandit(Estimator[Fitted]):
         self._adopt(state)
 
     def _write(self, file: IO[bytes], with_replay: bool) -> None:
-        with self._lock:
-            state, in_use = self._state, self._params_in_use
-            arms, seed = plain(in_use["arms"]), plain(in_use["random_state"])
-            params = {name: value for name, value in state.model.settings.items() if name != "torso"}
-            params["arms"] = arms if isinstance(arms, int) else _names(state.arms)
-            params["random_state"] = seed if isinstance(seed, int | None) else state.seed
-            torso = torso_config(state.model.learner.network.torso) if state.model.settings.get("torso") else None
-            fitted = state.describe(with_replay) | {"torso": torso}
-            content = {"class": self._library_class().__name__, "params": params, "fitted": fitted}
-            write_archive(file, content, state.arrays(with_replay))
+        state, in_use = self._state, self._params_in_use
+        arms, seed = plain(in_use["arms"]), plain(in_use["random_state"])
+        params = {name: value for name, value in state.model.settings.items() if name != "torso"}
+        params["arms"] = arms if isinstance(arms, int) else _names(state.arms)
+        params["random_state"] = seed if isinstance(seed, int | None) else state.seed
+        torso = torso_config(state.model.learner.network.torso) if state.model.settings.get("torso") else None
+        fitted = state.describe(with_replay) | {"torso": torso}
+        content = {"class": self._library_class().__name__, "params": params, "fitted": fitted}
+        write_archive(file, content, state.arrays(with_replay))
 
-    def read_state(self, reader: Reader, source: None = None) -> None:
+    def _read(self, reader: Reader, source: None) -> None:
         saved, settings = reader.manifest["fitted"], self._settings()
         arms, inputs = None if self.arms is None else Arms(self.arms), Inputs.restore(saved["inputs"], self._crossed)
         state = Fitted(arms, inputs, saved["seed"], lambda *arguments: self._make_model(settings, *arguments))

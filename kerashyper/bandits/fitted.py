@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from kerashyper.agents.loop import uninterrupted
 from kerashyper.archive import Groups, Reader
 from kerashyper.bandits.arms import Arms
 from kerashyper.bandits.choice import Chooser
 from kerashyper.bandits.inputs import Call, Inputs
+from kerashyper.interruptions import uninterrupted
+from kerashyper.locks import Locks
 
 NUMBERS_A_PIECE = 1 << 21  # A large batch is taken in pieces of about this many numbers, to bound the memory.
 
@@ -20,7 +21,7 @@ class NoRows:
     def coefficients(self, call: Call, is_choosing: bool = False) -> tuple:
         return ()
 
-    def learn(self, call: Call, chosen: np.ndarray, rewards: np.ndarray) -> None:
+    def learn(self, call: Call, chosen: np.ndarray, rewards: np.ndarray, locks: Locks) -> None:
         pass
 
 
@@ -34,8 +35,8 @@ class Fitted:
         self.arms, self.inputs, self.seed, self.n_steps = arms, inputs, seed, 0
         model_seed, acting_seed = np.random.SeedSequence(seed).spawn(2)
         self.model = make_model(inputs, 1 if arms is None else len(arms), model_seed)
-        self._rngs = {"acting": np.random.default_rng(acting_seed), **self.model.rngs}
-        self.chooser = Chooser(self.model.settings.index_dim, self._rngs["acting"])
+        self.rngs = {"acting": np.random.default_rng(acting_seed), **self.model.rngs}
+        self.chooser = Chooser(self.model.settings.index_dim, self.rngs["acting"])
 
     def coefficients(self, call: Call, is_choosing: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield pieces of the rows with their coefficients, of shape (rows, arms, 1 + M), in units of reward."""
@@ -56,7 +57,7 @@ class Fitted:
                 )
             yield rows, coefficients.reshape(-1, n_arms, depth)
 
-    def learn(self, call: Call, chosen: np.ndarray, rewards: np.ndarray) -> None:
+    def learn(self, call: Call, chosen: np.ndarray, rewards: np.ndarray, locks: Locks) -> None:
         """Everything is checked before anything changes."""
         inputs, model = self.inputs, self.model
         contexts, features = inputs.check(call)
@@ -76,7 +77,7 @@ class Fitted:
         starts = sorted({*range(0, len(chosen), size), *new_by_row})
         outputs = chosen if features is None else np.zeros_like(chosen)
         for start, stop in zip(starts, [*starts[1:], len(chosen)], strict=False):
-            with uninterrupted():
+            with uninterrupted(), locks:
                 if start in new_by_row or (new_in_features and not start):
                     inputs.contexts.add(new_by_row.get(start, []))
                     if inputs.features and not start:
@@ -94,7 +95,7 @@ class Fitted:
             "seed": self.seed,
             "n_steps": self.n_steps,
             "inputs": self.inputs.describe(),
-            "generators": {name: rng.bit_generator.state for name, rng in self._rngs.items()},
+            "generators": {name: rng.bit_generator.state for name, rng in self.rngs.items()},
             "model": self.model.describe(with_replay),
         }
 
@@ -105,7 +106,7 @@ class Fitted:
         saved = reader.manifest["fitted"]
         self.model.restore(saved["model"], reader)
         self.n_steps = saved["n_steps"]
-        for name, rng in self._rngs.items():
+        for name, rng in self.rngs.items():
             rng.bit_generator.state = saved["generators"][name]
 
 

@@ -29,8 +29,6 @@ _COUNTERS = ("n_errors", "updates_owed", "squared_error", "calibrate_at")
 class Neural:
     """Learns row by row from a replay, so the weights do not depend on how the rows were batched."""
 
-    rows_a_call = 64
-
     def __init__(
         self, shape: tuple[int, ...], is_pixels: bool, n_outputs: int, settings: Bunch, seed: np.random.SeedSequence
     ) -> None:
@@ -62,6 +60,7 @@ class Neural:
 
     def configure(self, settings: Bunch) -> None:
         self.settings = settings
+        self.rows_a_call = min(math.ceil(4 / settings.updates_per_step), 64)  # Acting waits for each call.
         self.learner.freeze({"prior_gain": np.array(settings.prior_scale, np.float32)})
 
     def _capacity(self, width: int) -> int:

@@ -2,12 +2,14 @@
 
 import math
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
-from kerashyper import checks
+from kerashyper import archive, checks
 from kerashyper.agents import Agent
 from kerashyper.agents.hooks import Callback
 from kerashyper.archive import FilePath
+from kerashyper.callbacks.side_tasks import warning_on_failure
 
 
 class Checkpoint(Callback):
@@ -20,17 +22,31 @@ class Checkpoint(Callback):
         path: The file, which each save replaces.
         every: Steps between saves.
         replay: Include the replay.
+        resume: If the file exists, `fit` goes on from it, until the run has `steps` steps in all.
+        overwrite: Replace even a run that has more steps than this one. Otherwise `run.kh` is left alone, and saves
+            go to `run.new.kh`, until this run has caught up.
     """
 
-    def __init__(self, path: FilePath, every: int = 50_000, *, replay: bool = True) -> None:
+    def __init__(
+        self, path: FilePath, every: int = 50_000, *, replay: bool = True, resume: bool = False, overwrite: bool = False
+    ) -> None:
         self.path, self.every, self.replay = Path(path).expanduser(), checks.whole("every", every), replay
+        self.resume, self.overwrite = checks.flag("resume", resume), checks.flag("overwrite", overwrite)
+
+    def saved_run(self) -> Path | None:
+        return self.path if self.resume and self.path.is_file() else None
 
     def on_fit_begin(self, agent: Agent, steps: int) -> None:
-        if self.path.is_dir():
-            raise IsADirectoryError(f"The checkpoint's path must name a file, but {self.path} is a folder.")
-        self._saved_at = agent.n_steps_
-        if not self.path.exists():
-            # A path that cannot be written should fail now, not hours in.
+        archive.check_writable(self.path)
+        self._saved_at, self._steps_there = agent.n_steps_, 0 if self.overwrite else _steps_in(self.path)
+        self._beside, self._is_beside = self.path.with_name(f"{self.path.stem}.new{self.path.suffix}"), False
+        if self._steps_there > agent.n_steps_:
+            warnings.warn(
+                f"{self.path} holds a run of {self._steps_there:,} steps, so saves go to {self._beside.name} until "
+                "this one is as long. Give the Checkpoint `resume=True` to go on with that run, or `overwrite=True`.",
+                stacklevel=2,
+            )
+        elif not self.path.exists():
             agent.save(self.path, replay=self.replay)
 
     def on_step(self, agent: Agent) -> None:
@@ -43,10 +59,19 @@ class Checkpoint(Callback):
         self._save(agent)
 
     def _save(self, agent: Agent) -> None:
-        self._saved_at = agent.n_steps_
+        self._saved_at, is_behind = agent.n_steps_, agent.n_steps_ < self._steps_there
         if not math.isfinite(getattr(agent, "loss_", 0)):
             return  # Weights that have diverged must not replace good ones.
-        try:
-            agent.save(self.path, replay=self.replay)
-        except OSError as error:
-            warnings.warn(f"No checkpoint was written at step {agent.n_steps_}: {error}", stacklevel=2)
+        with warning_on_failure(f"No checkpoint was written at step {agent.n_steps_}"):
+            agent.save(self._beside if is_behind else self.path, replay=self.replay)
+            if self._is_beside and not is_behind:
+                self._beside.unlink(missing_ok=True)
+            self._is_beside = is_behind
+
+
+def _steps_in(path: Path) -> int:
+    """0 where there is no run to lose."""
+    with suppress(OSError, ValueError), path.open("rb") as file, archive.reading(file, str(path)) as reader:
+        counters = reader.manifest["fitted"]["counters"]
+        return counters.get("trainer", counters)["n_steps"]  # Versions 1 and 2 group them.
+    return 0

@@ -3,14 +3,17 @@
 import math
 from typing import Any
 
-from kerashyper import checks
+from kerashyper import archive, checks
 from kerashyper.agents import Agent
 from kerashyper.agents.hooks import Callback
 from kerashyper.archive import FilePath
+from kerashyper.callbacks.side_tasks import warning_on_failure
 
 
 class Evaluation(Callback):
     """Scores the agent every so many steps, and appends the result to `agent.evaluations_`.
+
+    If an evaluation or a save fails, it warns, and training goes on.
 
     Args:
         env: As for `agent.evaluate`.
@@ -39,18 +42,30 @@ class Evaluation(Callback):
 
     def on_fit_begin(self, agent: Agent, steps: int) -> None:
         self._round = agent.n_steps_ // self.every
-        # An env that cannot be made should fail before training does any work.
+        self._unsaved_steps: set[float] = set()
+        # An env that cannot be made, or a wrong path, should fail before training does any work.
         with agent.state_.connection.another(self.env, agent.state_.task):
             pass
+        if self.best_path is not None:
+            archive.check_writable(self.best_path)
 
     def on_step(self, agent: Agent) -> None:
-        if agent.n_steps_ // self.every == self._round:
-            return
-        self._round = agent.n_steps_ // self.every
-        score = agent.score(self.env, episodes=self.episodes, explore=self.explore, seed=self.seed)
-        is_best = all(score > earlier["return"] for earlier in agent.evaluations_)
-        agent.evaluations_.append({"step": agent.n_steps_, "episodes": agent.n_episodes_, "return": score})
+        if agent.n_steps_ // self.every != self._round:
+            self._round = agent.n_steps_ // self.every
+            with warning_on_failure(f"The evaluation at step {agent.n_steps_} failed"):
+                self._evaluate(agent)
+
+    def _evaluate(self, agent: Agent) -> None:
+        step, score = (
+            agent.n_steps_,
+            agent.score(self.env, episodes=self.episodes, explore=self.explore, seed=self.seed),
+        )
+        is_best = all(score > each["return"] for each in agent.evaluations_ if each["step"] not in self._unsaved_steps)
+        agent.evaluations_.append({"step": step, "episodes": agent.n_episodes_, "return": score})
         if is_best and self.best_path is not None:
-            agent.save(self.best_path, replay=False)
+            self._unsaved_steps.add(step)
+            with warning_on_failure(f"The best agent was not saved at step {step}"):
+                agent.save(self.best_path, replay=False)
+                self._unsaved_steps.remove(step)
         if self.stop_at is not None and (score >= self.stop_at or math.isclose(score, self.stop_at)):
             agent.stop()

@@ -2,12 +2,13 @@
 
 import os
 import platform
+import shutil
 import tempfile
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
@@ -17,34 +18,37 @@ from kerashyper import backend, release
 from kerashyper.agents import Agent, NeuralAgent
 from kerashyper.agents.hooks import Callback
 from kerashyper.callbacks import mlflow_store
+from kerashyper.callbacks.mlflow_run import Destination, Point, RunWriter
+from kerashyper.callbacks.outbox import Outbox
+from kerashyper.callbacks.side_tasks import warning_on_failure
 
 POINTS_A_FIT = 100
 MAX_STEPS_A_POINT = 2000
 SECONDS_A_WRITE = 15.0
-MAX_BATCH = 1000  # MLflow's limit.
+# How long one write may take, before and after training. A local store has no outages, but takes a while to create.
+SERVER_PATIENCE, SQLITE_PATIENCE = 5.0, 120.0
 
 
 class MLflowLogger(Callback):
     """Logs settings, versions, curves and the saved agent to an MLflow run.
 
-    Inside `mlflow.start_run()` it logs to that run and leaves it open. Otherwise it opens a run of its own,
-    which `partial_fit` continues, even after saving and loading. If the store fails, it warns once and
-    training goes on.
+    Inside `mlflow.start_run()` or under `mlflow run` it logs to that run and leaves it open. Otherwise it opens a run
+    of its own, which `partial_fit` continues, even after saving and loading. It writes on another thread. If the
+    store fails, it warns once, and sends everything when the store is back.
 
     Args:
-        experiment: The experiment's name.
+        experiment: The experiment's name. The default is that of `mlflow.set_experiment`, or else `"kerashyper"`.
         tracking_uri: The store. The default is MLflow's: `MLFLOW_TRACKING_URI`, or else `sqlite:///mlflow.db`.
         run_name: The run's name.
         tags: More tags for the run.
         log_agent: Log the agent, without its replay, as `agent.kh` when training ends.
-
-    Attributes:
-        run_id: The run that is logged to, once training has begun.
     """
+
+    _writer: RunWriter | None = None
 
     def __init__(
         self,
-        experiment: str = "kerashyper",
+        experiment: str | None = None,
         tracking_uri: str | os.PathLike[str] | None = None,
         *,
         run_name: str | None = None,
@@ -53,71 +57,37 @@ class MLflowLogger(Callback):
     ) -> None:
         self.experiment, self.tracking_uri, self.run_name = experiment, tracking_uri, run_name
         self.tags, self.log_agent = tags, log_agent
-        self.run_id: str | None = None
+
+    @property
+    def run_id(self) -> str | None:
+        """The run that is logged to, once the store has opened it."""
+        return self._writer and self._writer.run_id  # type: ignore[return-value]
 
     def on_fit_begin(self, agent: Agent, steps: int) -> None:
-        self.run_id, self._warned = None, False
-        self._pending: list[tuple[str, float, int, int]] = []
-        self._logged_up_to: dict[str, int] = {}
+        mlflow_store.check_path(uri := mlflow_store.resolve_uri(self.tracking_uri))
+        self._writer = writer = RunWriter(self._destination(uri))
+        self._uri, self._warned, self._is_training, self._pending = uri, False, True, list[Point]()
         self._period = max(min(steps // POINTS_A_FIT, MAX_STEPS_A_POINT), 1)
-        with self._tolerating():
-            self._open_run(agent)
-            self._log_settings(agent)
-        self._step, self._episodes, self._evaluations = (agent.n_steps_, agent.n_episodes_, len(agent.evaluations_))
+        self._step, self._episodes, self._evaluations = agent.n_steps_, agent.n_episodes_, len(agent.evaluations_)
+        past = partial(_past_points, agent.history_, agent.evaluations_[:], self._episodes, self._period)
+        self._send(writer.open, self.run_name, agent.metadata_, past)
+        self._send(
+            writer.describe, _params(agent), _tags(agent) | {key: str(x) for key, x in (self.tags or {}).items()}
+        )
+        self._wait()
         self._time = self._written_at = time.monotonic()
 
-    def _open_run(self, agent: Agent) -> None:
+    def _destination(self, uri: str) -> Destination:
         import mlflow
 
-        uri, active = mlflow_store.resolve_uri(self.tracking_uri), mlflow.active_run()
-        self._client = client = mlflow_store.open_client(uri)
-        self._owns_run = active is None or uri != mlflow_store.resolve_uri(None)
-        if not self._owns_run:
-            self.run_id = active.info.run_id
-            return
-        experiment = mlflow_store.experiment_id(client, uri, self.experiment)
-        earlier = agent.metadata_.get("mlflow_run_id", "")
-        runs = client.search_runs([experiment], f"attributes.run_id = '{earlier}'") if earlier.isalnum() else []
-        if runs:
-            client.update_run(earlier, status="RUNNING")
-            # A killed run has logged past its checkpoint, and MLflow would keep those steps twice.
-            for key in runs[0].data.metrics:
-                self._logged_up_to[key] = max(point.step for point in client.get_metric_history(earlier, key))
-            self._catch_up(agent)
-        self.run_id = earlier if runs else client.create_run(experiment, run_name=self.run_name).info.run_id
-        agent.metadata_["mlflow_run_id"] = self.run_id
-
-    def _catch_up(self, agent: Agent) -> None:
-        """A killed run may also have saved a checkpoint that is ahead of its last write."""
-        history, spans = agent.history_, defaultdict(list)
-        for step, value in zip(history["step"], history["return"], strict=True):
-            if step > self._logged_up_to.get("return", -1):
-                spans[step // self._period].append((step, value))
-        self._queue([("return", fmean(value for _, value in span), span[-1][0]) for span in spans.values()])
-        self._queue([("evaluation_return", each["return"], each["step"]) for each in agent.evaluations_])
-
-    def _log_settings(self, agent: Agent) -> None:
-        from mlflow.entities import Param, RunTag
-
-        source: Any = agent.state_.connection.source
-        env = source.given if isinstance(source.given, str) else getattr(source.given, "__name__", source.given)
-        described = {"agent": type(agent).__name__, "env": env, "seed": agent.state_.seed}
-        if isinstance(agent, NeuralAgent):
-            described["preset"] = agent.preset
-        if source.kwargs:
-            described["env_kwargs"] = source.kwargs
-        params = {key: str(value)[:500] for key, value in (described | agent.settings_).items()}
-        tags = {f"version.{name}": version(name) for name in ("keras", "gymnasium", "ale-py", "numpy")}
-        tags |= {f"version.{backend.NAME}": backend.VERSION, "version.python": platform.python_version()}
-        tags |= {"version.kerashyper": release.VERSION}
-        tags |= {"backend": backend.NAME, "device": agent.device_, **(self.tags or {})}
-        # A param cannot change, so a setting that has changed since the run began becomes a tag.
-        logged = self._client.get_run(self.run_id).data.params
-        tags |= {f"changed.{key}": value for key, value in params.items() if logged.get(key, value) != value}
-        self._client.log_batch(
-            self.run_id,
-            params=[Param(key, value) for key, value in params.items() if key not in logged],
-            tags=[RunTag(key, str(value)) for key, value in tags.items()],
+        if uri != mlflow_store.resolve_uri(None):
+            return Destination(uri, None, self.experiment)
+        run_id = active.info.run_id if (active := mlflow.active_run()) else os.environ.get("MLFLOW_RUN_ID") or None
+        if self.experiment is not None:
+            return Destination(uri, run_id, self.experiment)
+        # `set_experiment` leaves its choice in the second of these.
+        return Destination(
+            uri, run_id, os.environ.get("MLFLOW_EXPERIMENT_NAME"), os.environ.get("MLFLOW_EXPERIMENT_ID")
         )
 
     def on_step(self, agent: Agent) -> None:
@@ -139,61 +109,96 @@ class MLflowLogger(Callback):
             points.append(("steps_per_second", (step - self._step) / max(now - self._time, 1e-9), step))
             if agent.n_updates_ and isinstance(agent, NeuralAgent):
                 points.append(("loss", agent.loss_, step))
-        self._queue(points)
+        self._pending += [Point.now(*point) for point in points]
         self._step, self._time = step, now
         self._episodes, self._evaluations = agent.n_episodes_, len(agent.evaluations_)
 
-    def _queue(self, points: list[tuple[str, Any, Any]]) -> None:
-        # MLflow stores a NumPy integer step as bytes.
-        stamp = int(time.time() * 1000)
-        self._pending += [
-            (key, float(value), stamp, int(step))
-            for key, value, step in points
-            if step > self._logged_up_to.get(key, -1)
-        ]
-
     def _write(self) -> None:
-        """Points that could not be written stay, and go with the next attempt."""
-        from mlflow.entities import Metric
-
-        began = time.monotonic()
-        with self._tolerating():
-            while self.run_id and self._pending:
-                self._client.log_batch(self.run_id, [Metric(*point) for point in self._pending[:MAX_BATCH]])
-                del self._pending[:MAX_BATCH]
-        # A store that is down can take minutes to say so, and should not take most of the run's time.
-        self._written_at = time.monotonic() + 100 * (time.monotonic() - began)
+        if self._writer and self._pending:
+            self._send(self._writer.add_points, self._pending)
+        self._pending, self._written_at = [], time.monotonic()
+        self._pass_on_warnings(Outbox.of(self._uri).error)
 
     def on_fit_end(self, agent: Agent, error: BaseException | None) -> None:
-        if self.run_id is None:
-            return
+        assert self._writer
         self._add_points(agent)
         self._write()
         if self.log_agent:
-            with self._tolerating(), tempfile.TemporaryDirectory() as folder:
-                agent.save(path := Path(folder) / "agent.kh", replay=False)
-                self._client.log_artifact(self.run_id, str(path))
-        if self._owns_run:
-            status = "FINISHED" if error is None else "FAILED" if isinstance(error, Exception) else "KILLED"
-            with self._tolerating():
-                self._client.set_terminated(self.run_id, status)
+            self._upload("agent.kh", partial(agent.save, replay=False))
+        self._send(
+            self._writer.close, "FINISHED" if error is None else "FAILED" if isinstance(error, Exception) else "KILLED"
+        )
+        self._is_training = False
+        self._wait()
 
     def log_metrics(self, metrics: dict[str, float], step: int) -> None:
         """Add figures of your own to the run, during training or after it."""
-        self._queue([(key, value, step) for key, value in metrics.items()])
-        self._write()
+        if self._writer is None:
+            return
+        for key, value in metrics.items():
+            with warning_on_failure(f"The metric {key!r} is left out"):
+                self._pending.append(Point.now(str(key), value, step))
+        if not self._is_training or time.monotonic() - self._written_at > 1:
+            self._write()
+        if not self._is_training:
+            self._wait()
 
     def log_artifact(self, path: str | os.PathLike[str]) -> None:
-        """Add a file to the run, during training or after it."""
-        if self.run_id is not None:
-            with self._tolerating():
-                self._client.log_artifact(self.run_id, os.fspath(path))
+        """Add a file to the run, as it is now, during training or after it."""
+        if self._writer is not None:
+            source = Path(path)
+            self._upload(source.name, partial(shutil.copytree if source.is_dir() else shutil.copy, source))
+            if not self._is_training:
+                self._wait()
 
-    @contextmanager
-    def _tolerating(self) -> Iterator[Any]:
-        try:
-            yield
-        except Exception as error:
-            if not self._warned:
-                self._warned = True
-                warnings.warn(f"MLflow tracking failed, and training goes on: {error}", stacklevel=3)
+    def _upload(self, name: str, write: Callable[[Path], Any]) -> None:
+        assert self._writer
+        with warning_on_failure(f"{name} is not logged"):
+            write(path := Path(tempfile.mkdtemp()) / name)
+            self._send(self._writer.upload, path)
+
+    def _send(self, job: Callable, *arguments: Any) -> None:
+        Outbox.of(self._uri).put(partial(job, *arguments))
+
+    def _wait(self) -> None:
+        outbox = Outbox.of(self._uri)
+        is_done = outbox.wait(SQLITE_PATIENCE if self._uri.startswith(mlflow_store.SQLITE) else SERVER_PATIENCE, 4)
+        self._pass_on_warnings(None if is_done else outbox.error or "the store is slow to answer")
+
+    def _pass_on_warnings(self, trouble: object) -> None:
+        while self._writer and self._writer.complaints:
+            warnings.warn(self._writer.complaints.popleft(), stacklevel=4)
+        if trouble and not self._warned:
+            self._warned = True
+            warnings.warn(f"MLflow tracking failed, and will catch up when it can: {trouble}", stacklevel=4)
+
+
+def _params(agent: Agent) -> dict[str, str]:
+    source: Any = agent.state_.connection.source
+    env = source.given if isinstance(source.given, str) else getattr(source.given, "__name__", source.given)
+    described = {"agent": type(agent).__name__, "env": env, "seed": agent.state_.seed}
+    if isinstance(agent, NeuralAgent):
+        described["preset"] = agent.preset
+    if source.kwargs:
+        described["env_kwargs"] = source.kwargs
+    return {key: str(value)[:500] for key, value in (described | agent.settings_).items()}
+
+
+def _tags(agent: Agent) -> dict[str, str]:
+    versions = {name: version(name) for name in ("keras", "gymnasium", "ale-py", "numpy")}
+    versions |= {backend.NAME: backend.VERSION, "python": platform.python_version(), "kerashyper": release.VERSION}
+    return {f"version.{name}": each for name, each in versions.items()} | {
+        "backend": backend.NAME,
+        "device": agent.device_,
+    }
+
+
+def _past_points(
+    history: dict[str, list], evaluations: list[dict], n_episodes: int, period: int, after: int
+) -> list[Point]:
+    spans = defaultdict(list)
+    for step, value in zip(history["step"][:n_episodes], history["return"], strict=False):
+        if step > after:
+            spans[step // period].append((step, value))
+    returns = [Point.now("return", fmean(value for _, value in span), span[-1][0]) for span in spans.values()]
+    return returns + [Point.now("evaluation_return", each["return"], each["step"]) for each in evaluations]

@@ -6,20 +6,18 @@ from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
+import numpy as np
 from ale_py.env import AtariEnv
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, OrderEnforcing, PassiveEnvChecker
 
+from kerashyper.envs.members import layers_of
+
 FRAME_SKIP, FRAME_STACK, MAX_NO_OPS = 4, 4, 30
 MAX_GAME_STEPS = 108_000 // FRAME_SKIP
 SCREEN_WIDTH = 160
-
-
-def layers_of(env: Any) -> Iterator[Any]:
-    """An env's wrappers from the outside in, and then the env itself."""
-    yield env
-    if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
-        yield from layers_of(env.env)
+GAME_OPTIONS = ("game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
+IDLE_STEPS = 1000  # About a minute of play.
 
 
 def is_atari(env: Any) -> bool:
@@ -52,9 +50,11 @@ def preprocess(env: gymnasium.Env) -> gymnasium.Env:
     else:
         # The user's wrappers may count steps or skip frames themselves, so their step must keep its length.
         frames = _frames_a_step(env)
+    meanings = env.unwrapped.get_action_meanings()  # type: ignore[attr-defined]
+    no_ops = MAX_NO_OPS // frames if meanings[0] == "NOOP" else 0
     with _without_frame_skip(env):
-        env = AtariPreprocessing(env, noop_max=MAX_NO_OPS // frames, frame_skip=max(FRAME_SKIP // frames, 1))
-    if env.unwrapped.get_action_meanings()[1] == "FIRE":  # type: ignore[attr-defined]
+        env = AtariPreprocessing(env, noop_max=no_ops, frame_skip=max(FRAME_SKIP // frames, 1))
+    if meanings[1] == "FIRE":
         env = FireOnReset(env)
     return FrameStackObservation(env, FRAME_STACK)
 
@@ -74,6 +74,22 @@ def _without_frame_skip(env: Any) -> Iterator[None]:
         yield
     finally:
         game._frameskip = own_skip
+
+
+class IdleWatch:
+    """Notices an agent that only goes round the same screens, as one does that never serves in Breakout."""
+
+    def __init__(self) -> None:
+        self._screens: set[int] = set()
+        self._n_repeats = 0
+
+    def is_idle(self, observation: np.ndarray, reward: float) -> bool:
+        if reward:
+            self._screens.clear()
+        screen = hash((observation[-1] if observation.ndim > 2 else observation).tobytes())
+        self._n_repeats = self._n_repeats + 1 if screen in self._screens else 0
+        self._screens.add(screen)
+        return self._n_repeats >= IDLE_STEPS
 
 
 class SingleFrames(gymnasium.Wrapper):

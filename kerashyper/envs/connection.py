@@ -8,9 +8,14 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from kerashyper.envs.drivers import Driver, fingerprint, make_driver
+from kerashyper.envs import statistics
+from kerashyper.envs.arguments import arguments_to_json
+from kerashyper.envs.attributes import fingerprint
+from kerashyper.envs.drivers import Driver, make_driver
 from kerashyper.envs.emulators import Emulators, emulator_options
+from kerashyper.envs.members import local_members
 from kerashyper.envs.source import Env, EnvSource, Task
+from kerashyper.envs.statistics import Statistics
 
 NO_ENV = "The agent has no env that it can make. Pass one as `env=`."
 
@@ -19,15 +24,20 @@ class Connection:
     """Opens the training env when it is first needed, and keeps its episode going between calls to `fit`.
 
     `source` is None if the agent has no env, or one that its file could not name. An env that was made here is
-    closed when the connection is dropped.
+    closed when the connection is dropped. `saved` is what `describe` gave of the env that the run had before.
     """
 
-    def __init__(self, source: EnvSource | None, generator_state: dict[str, Any] | None = None) -> None:
+    def __init__(self, source: EnvSource | None, saved: dict[str, Any] | None = None) -> None:
         self.source = source
         self._env: Env | None = None
         self._driver: Driver | None = None
-        self._generator_state = generator_state
         self._left_as: int | None = None
+        self.inherit(saved or {})
+
+    def inherit(self, saved: dict[str, Any]) -> None:
+        self._generator_state, self._statistics = saved.get("generator"), saved.get("statistics", {})
+        if self._env is not None:
+            statistics.restore(self._env, self._statistics)
 
     @property
     def _known_source(self) -> EnvSource:
@@ -39,6 +49,7 @@ class Connection:
     def env(self) -> Env:
         if self._env is None:
             self._env = self._known_source.open()
+            statistics.restore(self._env, self._statistics)
             if not self._known_source.lends(self._env):
                 weakref.finalize(self, self._env.close)
         return self._env
@@ -53,7 +64,7 @@ class Connection:
         One that is made here is closed afterwards, unless the caller will `keep` it.
         """
         if is_twin := self._is_training_env(env):
-            made = EnvSource(env).twin()
+            made = (self._known_source if self.is_from(env) else EnvSource(env)).twin()
         else:
             made = self._known_source.fresh() if env is None or self.is_from(env) else EnvSource(env).open()
         if self._is_training_env(made):
@@ -61,7 +72,9 @@ class Connection:
         with ExitStack() as cleanup:
             if is_twin or env is None or not EnvSource(env).lends(made):
                 cleanup.callback(made.close)
+                statistics.prepare_to_evaluate(made, self.statistics)
             check_same_task(made, task)
+            statistics.warn_of_other_statistics(made, self._env, self.statistics)
             if keep:
                 cleanup.pop_all()
             yield made
@@ -78,6 +91,7 @@ class Connection:
         untouched = not self._known_source.is_instance or self._left_as == fingerprint(self.env)
         if not untouched:
             self._driver.abandon()
+            self._known_source.take_note()
         return self._driver, untouched
 
     def pause(self) -> None:
@@ -86,16 +100,26 @@ class Connection:
 
     def _is_training_env(self, env: Any) -> bool:
         own = self.source.given if self.source and self.source.is_instance else self._env
-        return own is not None and isinstance(env, Env) and env.unwrapped is own.unwrapped
+        if own is None or not isinstance(env, Env):
+            return False
+        return any(env.unwrapped is each.unwrapped for each in (own, *local_members(own)))
 
-    def saved_generator_state(self) -> dict[str, Any] | None:
-        """The state of the env's `np_random` in the file that the agent came from, until it has been used."""
-        return self._generator_state if self._driver is None else None
+    @property
+    def statistics(self) -> Statistics:
+        return self._statistics if self._env is None else statistics.statistics_of(self._env)
+
+    def handed_on(self) -> dict[str, Any]:
+        """For the run's next env: the statistics, and the state of a saved `np_random` until it has been used."""
+        return {"generator": self._generator_state if self._driver is None else None, "statistics": self.statistics}
 
     def describe(self) -> dict[str, Any]:
         env_id, kwargs = (self.source and self.source.registered_id(self._env)) or (None, None)
+        try:
+            kwargs = arguments_to_json(kwargs)
+        except TypeError:
+            env_id = kwargs = None
         state = self._generator_state if self._driver is None else self._driver.generator_state()
-        return {"id": env_id, "kwargs": kwargs, "generator": state}
+        return {"id": env_id, "kwargs": kwargs, "generator": state, "statistics": self.statistics}
 
 
 def check_same_task(env: Env, task: Task) -> None:

@@ -4,7 +4,6 @@ Each env is a *lane*. `starts` reports the lanes whose episode has just begun, a
 """
 
 import math
-import pickle
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium
@@ -12,7 +11,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from kerashyper.envs.atari import MAX_GAME_STEPS, is_atari, layers_of
+from kerashyper.envs.atari import MAX_GAME_STEPS, is_atari
+from kerashyper.envs.members import layers_of, member_of
 
 DEFAULT_MAX_STEPS = 10_000
 
@@ -138,7 +138,7 @@ class VectorDriver:
         self._started: list[Outcome] = []
         self._ended = np.zeros(self.n_lanes, bool)
         self._abandoned = True
-        self._has_masks = any(map(_mask_method, getattr(env.unwrapped, "envs", ())))
+        self._has_masks = (member := member_of(env)) is not env and _mask_method(member) is not None
         if self._has_masks and self._mode is AutoresetMode.SAME_STEP:
             raise ValueError('In same-step autoreset mode, masks must come in info["action_mask"].')
 
@@ -220,23 +220,6 @@ def make_driver(env: Any, seed: int, generator_state: dict[str, Any] | None = No
 
 def step_limit(env: Any) -> int:
     """The env's own time limit, if it declares one."""
-    limits = [getattr(layer, "_max_episode_steps", None) for layer in layers_of(env)]
-    limits += [env.spec and env.spec.max_episode_steps, is_atari(env) and MAX_GAME_STEPS]
+    limits = [getattr(layer, "_max_episode_steps", None) for layer in layers_of(member_of(env))]
+    limits += [env.spec and env.spec.max_episode_steps, is_atari(member_of(env)) and MAX_GAME_STEPS]
     return max((limit for limit in limits if limit), default=DEFAULT_MAX_STEPS)
-
-
-def fingerprint(env: Any) -> int:
-    """A hash of an env's plain attributes, which shows whether someone has stepped or reset it since."""
-    members = [env, *getattr(env.unwrapped, "envs", ())] if isinstance(env, VectorEnv) else [env]
-    values = [value for member in members for layer in layers_of(member) for value in vars(layer).values()]
-    if hasattr(env.unwrapped, "ale") and not isinstance(env, VectorEnv):
-        values.append(env.unwrapped.ale.getFrameNumber())
-    return hash(pickle.dumps([value for value in values if _is_plain(value)]))
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, tuple | list):
-        return len(value) < 1000 and all(map(_is_plain, value))
-    if isinstance(value, np.ndarray):
-        return value.dtype != object and value.size < 100_000
-    return isinstance(value, int | float | np.generic | np.random.Generator)

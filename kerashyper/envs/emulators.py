@@ -6,10 +6,8 @@ import joblib
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
-from kerashyper.envs.atari import FRAME_STACK
+from kerashyper.envs.atari import FRAME_STACK, GAME_OPTIONS
 from kerashyper.envs.drivers import Outcome, VectorDriver
-
-_PASSED_ON = ("game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
 
 
 def emulator_options(env: Any) -> dict[str, Any] | None:
@@ -18,7 +16,7 @@ def emulator_options(env: Any) -> dict[str, Any] | None:
     if spec is None or spec.entry_point != "ale_py.env:AtariEnv" or env.spec is None or env.spec.max_episode_steps:
         return None
     options = {name: value for name, value in spec.kwargs.items() if value is not None and name != "frameskip"}
-    if options.pop("obs_type", "rgb") == "ram" or not set(options) <= set(_PASSED_ON):
+    if options.pop("obs_type", "rgb") == "ram" or not set(options) <= set(GAME_OPTIONS):
         return None
     return {"repeat_action_probability": 0.25} | options
 

@@ -2,16 +2,17 @@
 
 import copy
 import inspect
-import json
 import warnings
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import FrameStackObservation
 
-from kerashyper.envs import atari
-from kerashyper.envs.atari import layers_of
+from kerashyper.envs import atari, attributes, rebuilding
+from kerashyper.envs.members import layers_of, member_of
+from kerashyper.envs.rebuilding import NotFaithful
 from kerashyper.envs.space_config import space_from_config, space_to_config
 
 Env = gymnasium.Env | VectorEnv
@@ -32,11 +33,8 @@ class Task(NamedTuple):
 
     @classmethod
     def of(cls, env: Any) -> "Task":
-        if isinstance(env, VectorEnv):
-            spaces = env.single_observation_space, env.single_action_space
-            member = getattr(env.unwrapped, "envs", [env])[0]
-        else:
-            spaces, member = (env.observation_space, env.action_space), env
+        prefix, member = "single_" if isinstance(env, VectorEnv) else "", member_of(env)
+        spaces = getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
         stackers = FrameStackObservation | atari.AtariVectorEnv
         frame_stack = any(isinstance(layer, stackers) for layer in layers_of(member))
         return cls(*spaces, frame_stack, atari.sticky_actions(member) if atari.is_atari(member) else None)
@@ -52,6 +50,10 @@ class Task(NamedTuple):
 class EnvSource:
     """Makes preprocessed envs from what the user gave."""
 
+    # Pickles of earlier releases lack these.
+    _as_given: list[attributes.Attributes] | None = None
+    _matches_spec = False
+
     def __init__(self, env: Any, env_kwargs: dict[str, Any] | None = None) -> None:
         self.given, self.kwargs = env, dict(env_kwargs or {})
         self.is_instance = isinstance(env, Env)
@@ -65,7 +67,24 @@ class EnvSource:
 
     def open(self) -> Env:
         """The user's instance, or else a new env."""
+        self.take_note()
         return _prepare(self.given if self.is_instance else self._make())
+
+    def take_note(self) -> None:
+        """Note how the instance is set up, before training changes its state."""
+        if self.is_instance and member_of(self.given).spec is not None:
+            self._as_given, self._matches_spec = attributes.attributes_of_members(self.given), False
+
+    def _altered(self) -> set[str]:
+        as_given = self._as_given or attributes.attributes_of_members(self.given)
+        found = set() if self._matches_spec else rebuilding.altered(self.given, as_given)
+        self._matches_spec = not found
+        return found
+
+    def rebuilt(self) -> Env:
+        if found := self._altered():
+            raise NotFaithful(f"its {', '.join(sorted(found)[:3])} is not what its spec gives")
+        return rebuilding.rebuilt(self.given)
 
     def lends(self, env: Env) -> bool:
         """Whether `env` is the user's own: given as an instance, or one that their function only hands on."""
@@ -75,39 +94,45 @@ class EnvSource:
 
     def fresh(self) -> Env:
         """A new env, never the user's instance."""
-        env = self.given if self.is_instance else self._make()
-        if self.is_instance or isinstance(env, VectorEnv):
-            rebuilt = _rebuild(env)
-            if rebuilt is None and self.is_instance:
+        if self.is_instance:
+            try:
+                return _prepare(self.rebuilt())
+            except NotFaithful as error:
                 raise ValueError(
-                    f"The training env {env} cannot be rebuilt, and is not to be disturbed. Pass another as "
-                    "`env=`, or give the agent a function that makes one."
-                )
-            if rebuilt is not None and not self.is_instance:
+                    f"The training env {self.given} cannot be rebuilt, since {error}. Pass another as `env=`, or "
+                    "give the agent a function that makes one."
+                ) from None
+        if isinstance(env := self._make(), VectorEnv):
+            with suppress(NotFaithful):
+                single = EnvSource(env).rebuilt()
                 env.close()
-            env = rebuilt or env
+                env = single
         return _prepare(env)
 
     def twin(self) -> Env:
         """A new env like the user's instance: rebuilt where that is possible, and otherwise copied."""
+        with suppress(NotFaithful):
+            return _prepare(self.rebuilt())
         try:
-            return _prepare(_rebuild(self.given) or copy.deepcopy(self.given))
-        except (TypeError, RuntimeError) as error:
+            env = copy.deepcopy(self.given)
+        except (TypeError, RuntimeError, NotImplementedError) as error:
             raise ValueError(f"This is the training env, and it cannot be copied ({error}). Pass another.") from error
+        with suppress(NotFaithful):
+            # Many simulators are copied by calling their constructor again.
+            pairs = zip(*map(attributes.attributes_of_members, (self.given, env)), strict=True)
+            if lost := self._altered() & set().union(*(attributes.changes(*pair) for pair in pairs)):
+                raise ValueError(f"This is the training env, and a copy would lose its {min(lost)}. Pass another.")
+        return _prepare(env)
 
     def registered_id(self, opened: Env | None) -> tuple[str, dict[str, Any]] | None:
-        """An id and JSON keyword arguments that make this env again, if there are such."""
-        found: tuple[str, dict[str, Any]] | None
+        """An id and keyword arguments that make this env again, if there are such."""
         if isinstance(self.given, str):
             spec = None if opened is None else opened.unwrapped.spec
-            found = (spec.id if spec else self.given), self.kwargs
-        else:
-            found = _id_of(self.given) if self.is_instance else None
-        try:
-            json.dumps(found)
-        except (TypeError, ValueError):
-            return None
-        return found
+            return (spec.id if spec else self.given), self.kwargs
+        with suppress(NotFaithful):
+            if self.is_instance and (found := rebuilding.registered_id(self.given)) and not self._altered():
+                return found
+        return None
 
     def _make(self) -> Env:
         if callable(self.given):
@@ -143,43 +168,22 @@ def _check_vector_atari(env: VectorEnv) -> None:
             "This vector env shows raw Atari screens. Use ALE's own, which preprocesses them: "
             "gymnasium.make_vec(id, num_envs, reward_clipping=False)."
         )
-    if atari.is_atari(env) and env.spec and env.spec.kwargs.get("reward_clipping", True):
+    if not isinstance(game := env.unwrapped, atari.AtariVectorEnv):
+        return
+    options = game.spec.kwargs if game.spec else {"reward_clipping": False}
+    if game.batch_size != game.num_envs:
+        raise ValueError(
+            "ALE's `batch_size` steps only some of the games at a time, which is not supported. Leave it out."
+        )
+    for name in ("episodic_life", "life_loss_info"):
+        if options.get(name):
+            raise ValueError(
+                f"With `{name}=True`, returns are not those of whole games. Leave it out: the agent already counts a "
+                "lost life as an end, for learning."
+            )
+    if options.get("reward_clipping", True):
         warnings.warn(
             "ALE's vector env clips rewards, so the training returns are not true scores. "
             "Pass reward_clipping=False to it; the agent clips what it learns from.",
             stacklevel=2,
         )
-
-
-def _id_of(env: Any) -> tuple[str, dict[str, Any]] | None:
-    """The id and keyword arguments of an env from `make` or `make_vec` with no wrappers of the user's."""
-    spec = env.spec
-    if spec is None or spec.id not in gymnasium.registry or spec.additional_wrappers:
-        return None
-    kwargs = dict(spec.kwargs)
-    if isinstance(env, VectorEnv):
-        if env is not env.unwrapped or kwargs.get("wrappers"):
-            return None
-        kept = gymnasium.spec(spec.id).kwargs if atari.is_atari(env) else kwargs
-        vector_only = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
-        kwargs = {key: value for key, value in kwargs.items() if key in kept and key not in vector_only}
-    if spec.max_episode_steps != gymnasium.spec(spec.id).max_episode_steps:
-        kwargs["max_episode_steps"] = spec.max_episode_steps or -1
-    return spec.id, kwargs
-
-
-def _rebuild(env: Any) -> gymnasium.Env | None:
-    # A new NormalizeObservation would start from other statistics than the agent has learnt with.
-    if any(hasattr(layer, "obs_rms") for layer in layers_of(getattr(env, "envs", [env])[0])):
-        return None
-    if isinstance(env, VectorEnv):
-        if hasattr(env, "envs") and env is env.unwrapped:
-            return _rebuild(env.envs[0])
-        found = _id_of(env)
-        return found and gymnasium.make(found[0], **found[1])
-    if env.spec is None or any(wrapper.kwargs is None for wrapper in env.spec.additional_wrappers):
-        return None
-    try:
-        return gymnasium.make(env.spec)
-    except (TypeError, ValueError, gymnasium.error.Error):
-        return None  # A subclass of a wrapper records its parent's arguments, which need not fit its own.

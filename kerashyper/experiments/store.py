@@ -4,17 +4,41 @@ import json
 import os
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from kerashyper.callbacks import mlflow_store
+from kerashyper.callbacks.side_tasks import warning_on_failure
 from kerashyper.experiments.trial import Trial, digest
 
 COLUMNS = ["agent", "env", "seed", "protocol", "state", "error", "run_id"]
+SECONDS_TO_OPEN, SECONDS_OF_OUTAGE = 5.0, 3600.0
 Uri = str | os.PathLike[str] | None
+
+
+class PatientClient:
+    """An MLflow client that tries each call again, for up to `seconds`, unless the store has refused it."""
+
+    def __init__(self, uri: str, seconds: float) -> None:
+        self.uri, self.seconds = uri, seconds
+        self._client = self._persisting(mlflow_store.open_client, uri)
+
+    def __getattr__(self, name: str) -> Callable:
+        return lambda *args, **kwargs: self._persisting(getattr(self._client, name), *args, **kwargs)
+
+    def _persisting(self, call: Callable, *args: Any, **kwargs: Any) -> Any:
+        began = time.monotonic()
+        while True:
+            try:
+                mlflow_store.check_is_up(self.uri)
+                return call(*args, **kwargs)
+            except Exception as error:
+                if mlflow_store.is_refusal(error) or (waited := time.monotonic() - began) > self.seconds:
+                    raise
+                time.sleep(min(0.1 + waited, 5))
 
 
 class SweepStore:
@@ -22,7 +46,8 @@ class SweepStore:
 
     def __init__(self, name: str, experiment: str, tracking_uri: Uri) -> None:
         self.uri = mlflow_store.resolve_uri(tracking_uri)
-        self.client = client = mlflow_store.open_client(self.uri)
+        mlflow_store.check_path(self.uri)
+        self.client = client = PatientClient(self.uri, SECONDS_TO_OPEN)
         self.experiment_id = mlflow_store.experiment_id(client, self.uri, experiment)
         # Names are users' text, so only their digests go into queries.
         found = client.search_runs([self.experiment_id], f"tags.sweep_id = '{digest(name)}'")
@@ -33,6 +58,7 @@ class SweepStore:
         self._runs = {run.data.tags["trial.id"]: run for run in _children(client, self.experiment_id, self.run_id)}
         started = (run.data for run in self._runs.values() if "seed" in run.data.params)
         self._settings = {(data.tags["trial.agent"], data.tags["trial.env"]): data.params for data in started}
+        client.seconds = SECONDS_OF_OUTAGE  # The trials train on meanwhile.
 
     def settings_like(self, trial: Trial) -> dict[str, str]:
         """What a trial that differs only in its seed has logged, if one has run."""
@@ -81,7 +107,12 @@ class SweepStore:
 
     def record_failure(self, run_id: str, error: BaseException) -> None:
         self._set(run_id, "FAILED", {"state": "failed", "error": f"{type(error).__name__}: {error}"[:2000]})
-        self.client.log_text(run_id, "".join(traceback.format_exception(error)), "error.txt")
+        with warning_on_failure("The traceback is not logged"):
+            mlflow_store.open_client(self.uri).log_text(run_id, "".join(traceback.format_exception(error)), "error.txt")
+
+    def hurry(self) -> None:
+        """The sweep is being stopped, and must not wait out an outage."""
+        self.client.seconds = SECONDS_TO_OPEN
 
     def record_interruption(self, run_id: str) -> None:
         self.client.set_terminated(run_id, "KILLED")
@@ -120,7 +151,8 @@ def _table(runs: Iterator[Any]) -> pd.DataFrame:
         row = {name: run.data.tags.get(f"trial.{name}", "") for name in COLUMNS} | {"run_id": run.info.run_id}
         figures = json.loads(run.data.tags["trial.figures"]) if row["state"] == "finished" else []
         rows.append(row | {"seed": int(row["seed"])} | {name: run.data.metrics[name] for name in figures})
-    table = pd.DataFrame(rows)
+    # A request to create a run may have been repeated, if its answer was lost.
+    table = pd.DataFrame({(row["agent"], row["env"], row["seed"]): row for row in rows}.values())
     return table.reindex(columns=list(dict.fromkeys([*COLUMNS, "score", *table.columns])))
 
 

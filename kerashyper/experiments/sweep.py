@@ -2,9 +2,10 @@
 
 import itertools
 import os
+import signal
 import warnings
 from collections.abc import Iterable, Mapping
-from concurrent.futures import Executor, Future, as_completed
+from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from kerashyper.experiments.processes import LocalProcesses
 from kerashyper.experiments.protocol import Protocol
 from kerashyper.experiments.store import SweepStore
 from kerashyper.experiments.trial import Placement, Problem, Trial, folder_name, run_trial
+from kerashyper.interruptions import Interruption
 
 MAX_TRIALS = 100_000
 
@@ -62,7 +64,7 @@ class Sweep:
         """Run what is not finished, and return a row for each trial.
 
         A trial that raises or whose worker dies is reported in a warning, and the others go on.
-        On Ctrl-C, local trials save their checkpoints before `KeyboardInterrupt` is raised.
+        On Ctrl-C or SIGTERM, local trials save their checkpoints before the sweep ends.
 
         Args:
             executor: Any `concurrent.futures` executor, which is left open. The default is local processes.
@@ -74,19 +76,18 @@ class Sweep:
         """
         if executor is not None and workers is not None:
             raise ValueError("`workers` sizes the default executor. Give it or `executor`, not both.")
-        # Two keep a GPU busy while either steps its env, and each more takes its share of the card's memory.
-        most = min(joblib.cpu_count(), 2) if backend.on_gpu() else joblib.cpu_count()
-        workers = most if workers is None else checks.whole("workers", workers)
+        workers = None if workers is None else checks.whole("workers", workers)
         trials, store = self._trials(), SweepStore(self.name, self.experiment or self.name, self.tracking_uri)
         for trial in trials:
             store.check(trial)
         if owed := [trial for trial in trials if not store.is_finished(trial)]:
             store.client.update_run(store.run_id, "RUNNING")
-            try:
-                self._run(owed, store, executor or LocalProcesses(workers), executor is None, verbose)
-            except BaseException:
-                store.record_interruption(store.run_id)
-                raise
+            with (interruption := Interruption(at_once=True)).watching((signal.SIGTERM,)):
+                try:
+                    self._run(owed, store, executor, workers, verbose, interruption)
+                except BaseException:
+                    store.record_interruption(store.run_id)
+                    raise
         return self._report(trials, store)
 
     def _trials(self) -> list[Trial]:
@@ -111,7 +112,16 @@ class Sweep:
             for agent_name, agent in self.agents.items()
         ]
 
-    def _run(self, trials: list[Trial], store: SweepStore, executor: Executor, is_ours: bool, verbose: bool) -> None:
+    def _run(
+        self,
+        trials: list[Trial],
+        store: SweepStore,
+        given: Executor | None,
+        workers: int | None,
+        verbose: bool,
+        interruption: Interruption,
+    ) -> None:
+        executor = given or LocalProcesses(workers or _usual_workers())
         folder = Path(self.folder).expanduser().resolve() / folder_name(self.name)
         is_alone = len(trials) == 1  # It then shows its own progress.
         running: dict[Future, tuple[Trial, Placement]] = {}
@@ -126,17 +136,26 @@ class Sweep:
             is_quiet = is_alone or not verbose
             progress = tqdm(as_completed(running), self.name, len(running), unit=" trials", disable=is_quiet)
             for future in progress:
-                self._record(future, *running.pop(future), store)
+                self._record(future, *running[future], store)
+                del running[future]
+        except BaseException:
+            interruption.is_ending = True
+            store.hurry()
+            raise
         finally:
             for future in running:
                 future.cancel()
-            if is_ours:
+            if given is None:
                 executor.shutdown(cancel_futures=True)
             for future, (trial, place) in running.items():
-                self._record(future, trial, place, store)
+                self._record(future, trial, place, store, is_stopping=True)
 
-    def _record(self, future: Future, trial: Trial, place: Placement, store: SweepStore) -> None:
+    def _record(
+        self, future: Future, trial: Trial, place: Placement, store: SweepStore, is_stopping: bool = False
+    ) -> None:
         has_ended = future.done() and not future.cancelled()
+        # A scheduler's signal reaches the workers too.
+        has_ended = has_ended and not (is_stopping and isinstance(future.exception(), BrokenExecutor))
         if has_ended and (error := future.exception()) is not None:
             store.record_failure(place.run_id, error)
         elif has_ended and (figures := future.result()) is not None:
@@ -156,6 +175,11 @@ class Sweep:
             heading = f"{len(failed)} of {len(table)} trials failed. Running the sweep again retries them."
             warnings.warn("\n".join([heading, *lines]), stacklevel=3)
         return table
+
+
+def _usual_workers() -> int:
+    # Two keep a GPU busy while either steps its env, and each more takes its share of the card's memory.
+    return min(joblib.cpu_count(), 2) if backend.on_gpu() else joblib.cpu_count()
 
 
 def _submit(executor: Executor, trial: Trial, place: Placement) -> Future:

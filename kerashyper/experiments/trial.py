@@ -16,6 +16,7 @@ from sklearn.base import clone
 
 from kerashyper.agents import Agent
 from kerashyper.callbacks import Callback, Checkpoint, MLflowLogger
+from kerashyper.callbacks.mlflow_run import Destination
 from kerashyper.experiments import processes
 from kerashyper.experiments.protocol import Protocol, load_like
 
@@ -119,6 +120,13 @@ class Stopwatch(Callback):
             raise KeyboardInterrupt
 
 
+class TrialLogger(MLflowLogger):
+    """Logs to the trial's run, even where the sweep was started within a run of the user's."""
+
+    def _destination(self, uri: str) -> Destination:
+        return Destination(uri, experiment=self.experiment)
+
+
 def run_trial(trial: Trial, place: Placement) -> dict[str, float] | None:
     """Train from the checkpoint if there is one, and return the final figures, or None if interrupted."""
     place.folder.mkdir(parents=True, exist_ok=True)
@@ -144,10 +152,10 @@ def _run(trial: Trial, place: Placement) -> dict[str, float] | None:
             "Give the agent or the sweep a new name."
         )
     agent.metadata_["mlflow_run_id"] = place.run_id
-    logger = MLflowLogger(place.experiment, place.tracking_uri)
+    logger = TrialLogger(place.experiment, place.tracking_uri)
     watchers = [*trial.protocol.callbacks(agent, place.folder), Stopwatch()]
     steps = 0 if agent.metadata_.get("stopped_early") else max(trial.steps - agent.n_steps_, 0)
-    callbacks = [*watchers, logger, Checkpoint(checkpoint, place.checkpoint_every)]
+    callbacks = [*watchers, Checkpoint(checkpoint, place.checkpoint_every), logger]
     agent.partial_fit(steps=steps, callbacks=callbacks, verbose=place.verbose)
     if agent.interrupted_:
         return None

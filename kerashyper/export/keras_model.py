@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import warnings
 from typing import Any
 
 import keras
@@ -34,10 +35,12 @@ def to_keras(agent: Agent, *, masked: bool = False, values: bool = False) -> ker
     """
     if not isinstance(agent, Agent):
         raise TypeError(f"Only an agent can become a Keras model. Received: {agent!r:.200}")
+    warn_of_statistics(agent)
     codec, actions = agent.state_.observations, agent.state_.actions
     inputs = {path: _input(path, leaf) for path, leaf in codec.leaves}
     masks = [x for path, x in inputs.items() if path[:1] == (MASK,)]
-    output = _mean_values(agent, inputs)
+    with agent.state_.locks:
+        output = _mean_values(agent, inputs)
     if not values:
         if masked and not masks:
             masks = [inputs.setdefault((MASK,), keras.Input((actions.n,), dtype="float32", name=MASK))]
@@ -46,6 +49,15 @@ def to_keras(agent: Agent, *, masked: bool = False, values: bool = False) -> ker
     if len(named) < len(inputs):
         raise ValueError(f"Two entries of the observation would get the same name: {[x.name for x in inputs.values()]}")
     return keras.Model(inputs[()] if list(inputs) == [()] else named, output, name="policy")
+
+
+def warn_of_statistics(agent: Agent) -> None:
+    if "obs_rms" in agent.state_.connection.statistics:
+        warnings.warn(
+            "The export takes observations that NormalizeObservation has been through, and does not hold its "
+            "statistics. Train without that wrapper: the agent's own scaling is exported.",
+            stacklevel=3,
+        )
 
 
 def _input(path: Path, leaf: Any) -> Any:

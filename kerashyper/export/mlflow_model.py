@@ -16,6 +16,8 @@ from kerashyper import backend
 from kerashyper.agents import Agent
 from kerashyper.archive import FilePath
 from kerashyper.bandits import Bandit
+from kerashyper.export import signatures
+from kerashyper.export.keras_model import warn_of_statistics
 from kerashyper.loading import load
 
 
@@ -45,10 +47,16 @@ def _parts(agent: Agent | Bandit) -> Iterator[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as folder:
         agent.save(file := Path(folder) / "agent.kh", replay=False)
         # A file that needs the user's classes must fail here, and not in the service.
-        load(file)
+        served = Served(load(file))
+        if isinstance(agent, Agent):
+            warn_of_statistics(agent)
         # The package travels with the model, so that a server needs no access to where it was installed from.
         code = {"loader_module": __name__, "code_paths": [str(Path(__file__).parents[1])]}
-        yield code | {"data_path": str(file), "pip_requirements": _requirements()}
+        yield (
+            code
+            | signatures.described(served.agent, served.predict)
+            | {"data_path": str(file), "pip_requirements": _requirements()}
+        )
 
 
 def _requirements() -> list[str]:
@@ -69,6 +77,8 @@ class Served:
             batch, masks = batch["observation"], batch.get("action_mask")
         if isinstance(batch, pd.DataFrame):
             batch = batch.to_dict("records") if isinstance(space, spaces.Dict) else batch.to_numpy()
+        if isinstance(batch, list) and space.shape is not None:
+            batch = np.asarray(batch)
         if isinstance(batch, np.ndarray) and batch.ndim == 2 and batch.shape[1] == np.prod(space.shape or 0):
             batch = batch.reshape(-1, *space.shape or ())  # A table has each observation as one flat row.
         return self.agent.predict(batch, action_masks=masks)

@@ -13,6 +13,7 @@ from kerashyper.backend import Tensor
 from kerashyper.envs.observations import Encoded, Part
 from kerashyper.learner.step import LOSS_DECAY, Extras, State, Step, Tensors
 from kerashyper.learner.update import Scalars, Update
+from kerashyper.locks import letting_others_act
 from kerashyper.networks import QNetwork
 from kerashyper.networks.names import named_weights
 from kerashyper.networks.torsos import BuiltInTorso
@@ -33,7 +34,8 @@ class Learner:
         self.n_updates = self.synced_at = self.averaged_at = self._n_frames = 0
         self.configure(update)
         # One for each destination, since torch captures a graph anew whenever its tensors differ.
-        self._sync, self._average, step = backend.jit(_blend, donate=True), backend.jit(_blend, donate=True), self.step
+        self._sync, self._average = (InPlace(backend.jit(_blend, donate=True)) for _ in range(2))
+        step = self.step
         weights = {name: variable.numpy() for name, variable in step.variables.items()}
         self.frozen = _to_device({name: weights.pop(name) for name in step.frozen})
         flat = np.zeros(sum(weights[name].size for name in step.dense), np.float32)
@@ -72,7 +74,7 @@ class Learner:
             return ops.stack([update.with_bonus(network.coefficients(inputs, prior)), prior], axis=1)
 
         jit = partial(backend.jit, convolutional=self._convolutional, supports_jit=network.torso.supports_jit)
-        self._updates = backend.packed(updates, partial(jit, donate=True))
+        self._updates = backend.packed(updates, lambda function: InPlace(jit(function, donate=True)))
         kinds: dict = {"greedy": network.call, "exploring": exploring, "prior": network.prior}
         kinds["sampled"] = network.sampled
         self._forward = {name: jit(partial(forward, function)) for name, function in kinds.items()}
@@ -173,6 +175,21 @@ class Learner:
         for group, tensors in self._groups().items():
             tensors |= _to_device({name: arrays[f"{group}/{name}"] for name in tensors})
         vars(self).update({name: int(arrays[f"updates/{name}"]) for name in _COUNTERS})
+
+
+class InPlace:
+    """A compiled function that may overwrite its first argument. It compiles on a copy, so that acting goes on."""
+
+    def __init__(self, function: Callable) -> None:
+        self._function, self._is_compiled = function, False
+
+    def __call__(self, state: Tensor, *others: Tensor) -> Tensor:
+        if self._is_compiled:
+            return self._function(state, *others)
+        with letting_others_act():
+            state = self._function(_to_device(keras.tree.map_structure(backend.to_numpy, state)), *others)
+        self._is_compiled = True
+        return state
 
 
 def _blend(old: Tensors, new: Tensors, rate: Tensor) -> Tensors:

@@ -17,7 +17,7 @@ from kerashyper.networks.torsos import training
 from kerashyper.replay import Batch
 from kerashyper.scaling import scaled
 
-LOSS_DECAY = 0.99
+LOSS_DECAY, LOSS_SCALE = 0.99, 8.0
 Tensors = dict[str, Tensor]
 
 
@@ -85,12 +85,20 @@ class Step:
                 if update.settings.weight_penalty:
                     penalties.append(update.settings.weight_penalty * ops.mean(ops.square(network.head.kernel)))
             statistics = [scope.get_current_value(self.variables[name]) for name in self.statistics]
-            return sum([*penalties, *map(ops.sum, scope.losses)], loss), [errors[0, 0], *statistics]
+            loss = sum([*penalties, *(ops.cast(ops.sum(each), "float32") for each in scope.losses)], loss)
+            if not network.torso.computes_in_float16:
+                return loss, [errors[0, 0], *statistics]
+            # Small gradients vanish in float16. This scale gives the errors the same size, however small the loss is.
+            scale = ops.stop_gradient(LOSS_SCALE * ops.rsqrt(ops.abs(loss) + 1e-20))
+            return scale * loss, [errors[0, 0], *statistics, scale]
 
         # The gradient is taken for a table's rows in the batch, not for the whole table.
         rows = [ops.take(state.weights[self.table], inputs[0], axis=0)] if self.table else []
         tensors = [*(state.weights[name] for name in self.dense), *rows]
         loss, (error, *statistics), gradients = backend.value_and_grad(loss_of, tensors)
+        if network.torso.computes_in_float16:
+            scale = statistics.pop()
+            loss, gradients = loss / scale, [gradient / scale for gradient in gradients]
         weights, adam = self._descend(state, tensors, gradients, inputs[0], extras.owners, scalars)
         figures = {"loss": LOSS_DECAY * state.figures["loss"] + (1 - LOSS_DECAY) * loss, "error": error}
         return State(weights | dict(zip(self.statistics, statistics, strict=True)), adam, figures)

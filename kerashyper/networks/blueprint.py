@@ -33,7 +33,7 @@ class Blueprint:
 
     def new_torso(self, layer_norm: bool | None = None) -> Torso:
         if self.user_torso is not None:
-            return UserTorso(self.user_torso, self.parts, self.rng, dtype="float32")
+            return UserTorso(self.user_torso, self.parts, self.rng, self.settings.channels_first, dtype="float32")
         layer_norm = self.settings.layer_norm if layer_norm is None else layer_norm
         dtype = "mixed_bfloat16" if self.settings.mixed_precision else "float32"
         return BuiltInTorso(self.parts, self.rng, replace(self.settings, layer_norm=layer_norm), dtype=dtype)

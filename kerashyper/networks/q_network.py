@@ -34,7 +34,9 @@ class QNetwork(keras.Model):
     def _dueling(self, features: Tensor) -> Tensor:
         """μ = V + A - mean A (Wang and others, 2016). The spread is left apart, so that an untried action keeps it."""
         coefficients = self.head.learnt(features)
-        shift = self.value_head(features)[:, None] - ops.mean(coefficients[..., :1], axis=1, keepdims=True)
+        # V is scaled as A is. Left larger, its gradient drowns A's in the torso, and Pong takes far longer to learn.
+        value = self.value_head(features)[:, None] * getattr(self.head, "posterior_scale", 1.0)
+        shift = value - ops.mean(coefficients[..., :1], axis=1, keepdims=True)
         return coefficients + ops.multiply(shift, np.eye(1, 1 + self.index_dim, dtype=np.float32))
 
     def prior(self, inputs: list[Tensor]) -> Tensor:

@@ -41,7 +41,7 @@ class Stack(Torso):
                 torso.differ_from(reference, rng)
         # The first copy lends its computation, and its variables take each copy's values in turn.
         self._template, self.width = Untracked(first), first.width
-        self.stacked, self._lent = [], Untracked([])
+        self.stacked, self._lent, self.computes_in_float16 = [], Untracked([]), first.computes_in_float16
         # TensorFlow maps a convolution over its kernels with a loop, whose gradient XLA cannot compile.
         self.supports_jit = first.supports_jit and not any(len(weight.shape) > 2 for weight in first.weights)
 

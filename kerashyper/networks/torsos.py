@@ -43,6 +43,7 @@ class Torso(keras.layers.Layer):
 
     width: int
     table: keras.Variable | None = None
+    computes_in_float16 = False
 
     @property
     def statistics(self) -> list[keras.Variable]:

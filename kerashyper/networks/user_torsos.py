@@ -3,7 +3,7 @@
 import random
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import keras
@@ -18,25 +18,38 @@ from kerashyper.networks.torsos import IS_TRAINING, Torso, Untracked, channels_l
 
 
 class UserTorso(Torso):
-    """Feeds a model float32 inputs: states as one-hot, and images channels-last, with uint8 in [0, 1]."""
+    """Feeds a model float32 inputs: states as one-hot, and images with uint8 in [0, 1].
 
-    def __init__(self, make: Callable, parts: list[Part], rng: np.random.Generator, **kwargs: Any) -> None:
+    Images are channels-last, unless `channels_first` is asked for and the model's layers agree.
+    """
+
+    def __init__(
+        self, make: Callable, parts: list[Part], rng: np.random.Generator, channels_first: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(autocast=False, **kwargs)
-        self.parts = Untracked(parts)
-        shapes = [_input_shape(part) for part in parts]
+        self.parts, self.channels_first = Untracked(parts), False
         with _python_random_from(rng):
-            model = make(_one_or_all(shapes))
-            if not isinstance(model, keras.layers.Layer):
-                raise TypeError(f"`torso(input_shape)` must return a Keras model. It returned {model!r:.200}.")
-            output = model(_one_or_all([keras.Input(shape) for shape in shapes]))
+            if channels_first and any(part.kind == "image" for part in parts):
+                with suppress(ValueError):  # Layers that insist on channels-last may not fit these shapes.
+                    model, output = _built(make, parts, channels_first=True)
+                    formats = {
+                        layer.data_format
+                        for layer in _layers(model)
+                        if hasattr(layer, "data_format") and not isinstance(layer, keras.layers.Flatten)
+                    }
+                    self.channels_first = formats != {"channels_last"}
+            if not self.channels_first:
+                model, output = _built(make, parts, channels_first=False)
         if len(getattr(output, "shape", ())) != 2:
             raise ValueError(
                 f"The torso must return one tensor of shape (batch, features), but it returned {output}. "
                 "End it with Flatten or a pooling layer."
             )
         self.model, self.width = model, output.shape[1]
-        # Keras has no public way to list the layers within one that is not a model.
-        self.supports_jit = all(layer.supports_jit for layer in model._flatten_layers())  # noqa: SLF001
+        self.supports_jit = all(layer.supports_jit for layer in _layers(model))
+        self.computes_in_float16 = any(layer.compute_dtype == "float16" for layer in _layers(model))
+        if any(weight.dtype == "float16" for weight in model.trainable_weights):
+            raise ValueError('Weights in float16 are too coarse to train. Give the torso the policy "mixed_float16".')
         weights = {id(weight) for weight in model.weights}
         self._seeds = Untracked([each for each in model.variables if id(each) not in weights])
         self._changed = Untracked(None)
@@ -63,6 +76,7 @@ class UserTorso(Torso):
             # torch's own one_hot reads its input's values, which a recording cannot do.
             is_state = part.kind == "state"
             x = ops.equal(x[:, None], ops.arange(part.n_states, dtype="int32")) if is_state else channels_last(x, part)
+            x = ops.transpose(x, (0, 3, 1, 2)) if self.channels_first and part.kind == "image" else x
             inputs.append(ops.cast(x, "float32") / 255 if part.dtype == "uint8" else ops.cast(x, "float32"))
         return apply(self.model, _one_or_all(inputs), training=self.trainable and IS_TRAINING.get())
 
@@ -116,8 +130,23 @@ def torso_config(torso: Torso) -> dict[str, Any] | None:
         return {"class_name": type(model).__name__}
 
 
-def _input_shape(part: Part) -> tuple[int, ...]:
-    return (part.n_states,) if part.kind == "state" else part.image_shape
+def _built(make: Callable, parts: list[Part], channels_first: bool) -> tuple[keras.Layer, Any]:
+    """The user's model, and its symbolic output."""
+    shapes = [_input_shape(part, channels_first) for part in parts]
+    model = make(_one_or_all(shapes))
+    if not isinstance(model, keras.layers.Layer):
+        raise TypeError(f"`torso(input_shape)` must return a Keras model. It returned {model!r:.200}.")
+    return model, model(_one_or_all([keras.Input(shape) for shape in shapes]))
+
+
+def _layers(model: keras.Layer) -> list[keras.Layer]:
+    # Keras has no public way to list the layers within one that is not a model.
+    return model._flatten_layers()  # noqa: SLF001
+
+
+def _input_shape(part: Part, channels_first: bool) -> tuple[int, ...]:
+    shape = (part.n_states,) if part.kind == "state" else part.image_shape
+    return (shape[2], *shape[:2]) if channels_first and part.kind == "image" else shape
 
 
 def _one_or_all(items: list) -> Any:

@@ -7,11 +7,11 @@ from typing import Any, Self
 import keras
 
 from kerashyper import backend, checks
-from kerashyper.agents import loop
 from kerashyper.agents.agent import Agent
 from kerashyper.agents.neural.run import NeuralRun
 from kerashyper.envs.observations import ObservationCodec
 from kerashyper.envs.source import Task
+from kerashyper.interruptions import uninterrupted
 from kerashyper.learner import Update
 from kerashyper.networks import Blueprint, QNetwork
 from kerashyper.networks.user_torsos import checked_torso
@@ -65,6 +65,7 @@ class NeuralAgent(Agent[NeuralRun]):
         return Update(network, settings)
 
     def _new_run(self, task: Task, seed: int, saved: dict[str, Any] | None = None) -> NeuralRun:
+        backend.leave_a_core()
         if saved is None:
             settings = self._resolve_settings(task)
         else:
@@ -83,7 +84,9 @@ class NeuralAgent(Agent[NeuralRun]):
         kept = {name: getattr(preset, name) for name in SCHEDULED if getattr(adapted, name) == getattr(start, name)}
         settings = replace(adapted, **kept).override(self.get_params(deep=False))
         # A user's torso is promised pixels from 0 to 1.
-        settings = settings if self.torso is None else replace(settings, scale_pixels=False)
+        if self.torso is not None:
+            is_first = keras.config.image_data_format() == "channels_first"
+            settings = replace(settings, scale_pixels=False, channels_first=is_first)
         if self.buffer_size is not None or "buffer_size" in getattr(self.preset, "changes", ()):
             return settings
         room = int(DEFAULT_REPLAY_BYTES / Layout.of(task, settings).bytes_a_step())
@@ -112,7 +115,7 @@ class NeuralAgent(Agent[NeuralRun]):
         size = run.updates_per_call
         # Each size of call is compiled anew, so the remainder goes one by one.
         for n_updates in [size] * (updates // size) + [1] * (updates % size):
-            with loop.uninterrupted():
+            with uninterrupted(), self._locks:
                 run.learn(n_updates)
         return self
 
@@ -122,14 +125,17 @@ class NeuralAgent(Agent[NeuralRun]):
 
         It maps encoded, scaled observations to coefficients, in the agent's own unit of value.
         """
-        return self.state_.learner.publish()
+        with self._locks:
+            return self.state_.learner.publish()
 
     @property
     def loss_(self) -> float:
         """The mean loss of about the last 100 updates."""
-        return self.state_.learner.figure("loss")
+        with self._locks.acting:
+            return self.state_.learner.figure("loss")
 
     @property
     def device_(self) -> str:
         """Where the weights are: `"cpu"`, `"gpu"` or another of the backend's devices."""
-        return backend.device_of(self.state_.learner.state.figures["loss"])
+        with self._locks.acting:
+            return backend.device_of(self.state_.learner.state.figures["loss"])
