@@ -1,10 +1,13 @@
-"""Measure what a long run costs besides its steps: memory over time, memory to save, and time to track."""
+"""Measure what a long run costs besides its steps: memory over time and to save, time to track, and waits to act."""
 
 import argparse
 import tempfile
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -13,8 +16,9 @@ import psutil
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation
 
-from kerashyper import HyperFQI
-from kerashyper.callbacks import MLflowLogger
+from kerashyper import HyperBandit, HyperFQI, LinearHyperBandit
+from kerashyper.callbacks import Callback, MLflowLogger
+from recipes.helpers.servers import TrackingServer
 
 
 class Screens(gymnasium.Env):
@@ -95,14 +99,97 @@ def tracking(folder: str) -> None:
         print(f"Tracking 5,000 one-step episodes in {occasion}, in a fit of {total:.1f} s: {shares}")
 
 
+class Outage(Callback):
+    """Kills the server a quarter of the way through, and starts it again half-way. It times training alone."""
+
+    def __init__(self, server: TrackingServer, pool: ThreadPoolExecutor) -> None:
+        self._server, self._pool = server, pool
+
+    def on_fit_begin(self, agent: Any, steps: int) -> None:
+        self._events, self._last = (
+            {steps // 4: self._server.stop, steps // 2: self._server.start},
+            agent.n_steps_ + steps,
+        )
+        self._began = time.process_time(), time.thread_time()
+
+    def on_step(self, agent: Any) -> None:
+        if event := self._events.get(agent.n_steps_):
+            self._pool.submit(event)
+        if agent.n_steps_ == self._last:
+            self.all_threads, self.training = np.subtract((time.process_time(), time.thread_time()), self._began)
+
+
+def outage(folder: str, steps: int) -> None:
+    """Other threads' time is counted in full, as if each of their seconds held the GIL."""
+    from mlflow import MlflowClient
+
+    with TrackingServer(Path(folder)) as server, ThreadPoolExecutor(1) as pool:
+        logger, watch = TimedLogger("overheads", server.uri), Outage(server, pool)
+        logger.seconds = {}
+        agent = HyperFQI("kerashyper/DeepSea-v0", env_kwargs={"size": 10}).fit(steps=1000, verbose=False)
+        agent.partial_fit(steps=steps - 1000, callbacks=[logger, watch], verbose=False)
+        pool.shutdown()
+        logger.log_metrics({}, 0)
+        points = MlflowClient(server.uri).get_metric_history(logger.run_id, "return")
+    gaps = set(np.diff([1000, *(point.step for point in points)]).tolist())
+    own, others = logger.seconds["on_step"], watch.all_threads - watch.training
+    print(f"Across a server's outage: {len(points)} points to step {points[-1].step:,}, {gaps} apart.")
+    print(
+        f"Training took {watch.training:.1f} s, of which {own:.2f} s in the logger. Other threads took {others:.2f} s."
+    )
+    print(
+        "It waited {on_fit_begin:.1f} s before the first step and {on_fit_end:.1f} s after the last.".format(
+            **logger.seconds
+        )
+    )
+
+
+def waits() -> None:
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(200_000, 8)), rng.integers(4, size=200_000), rng.random(200_000)
+    agent = HyperFQI("CartPole-v1").fit(steps=1000, verbose=False)
+    _time_acting("HyperFQI", lambda: agent.act(np.zeros(4), explore=True), _training(agent, 2000))
+    for kind, size in ((HyperBandit, 5000), (LinearHyperBandit, 200_000)):
+        bandit = kind(4).fit(*(each[:100] for each in rows))
+        learn = partial(bandit.partial_fit, *(each[:size] for each in rows))
+        _time_acting(f"{kind.__name__}, batches of {size:,}", partial(bandit.act, rows[0][:1]), learn)
+
+
+def _time_acting(name: str, act: Callable, learn: Callable) -> None:
+    act()
+    seconds: list[float] = []
+
+    def keep_learning() -> None:
+        while len(seconds) < 1000:
+            learn()
+
+    with ThreadPoolExecutor(1) as pool:
+        learning = pool.submit(keep_learning)
+        while len(seconds) < 1000:
+            time.sleep(0.001)
+            began = time.perf_counter()
+            act()
+            seconds.append(time.perf_counter() - began)
+    learning.result()
+    print(f"1,000 calls of act while {name} trains: median {np.median(seconds):.4f} s, slowest {max(seconds):.4f} s")
+
+
 def main(argv: list[str] | None = None) -> None:
+    parts = ["tracking", "outage", "waits", "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=500_000, help="the Atari replay's size (default: %(default)s)")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="default: all")
     args = parser.parse_args(argv)
     with tempfile.TemporaryDirectory() as folder:
-        tracking(folder)
-        flatness(args.steps)
-        atari_replay(folder, args.steps)
+        if "tracking" in args.only:
+            tracking(folder)
+        if "outage" in args.only:
+            outage(folder, max(args.steps // 2, 10_000))
+        if "waits" in args.only:
+            waits()
+        if "memory" in args.only:
+            flatness(args.steps)
+            atari_replay(folder, args.steps)
 
 
 if __name__ == "__main__":

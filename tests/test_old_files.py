@@ -1,7 +1,11 @@
 """What users saved with any release opens whole."""
 
+import contextlib
+import gc
 import json
 import pickle
+import re
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +56,46 @@ def test_the_steps_recovered_from_finished_returns_give_the_transitions_that_ver
     rewards = agent.state_.replay.steps["reward"][: len(going)]
     # A step that lost a life just before its episode's end cannot be told from the next, and the two become one.
     assert set(rewards.round(4)) - {1.9} == ({-1, 0, 1, 2} if "stacked" in name else {1})
+
+
+def damaged(data, rng):
+    """Half of the damage is to the headers and the directory, which are a small share of the bytes."""
+    marks = [found.start() for found in re.finditer(rb"PK\x01\x02|PK\x03\x04|\x93NUMPY", data)]
+    at = min(rng.choice(marks) + rng.integers(100), len(data) - 1) if rng.random() < 0.5 else rng.integers(len(data))
+    noise = rng.bytes(rng.integers(1, 9))
+    flipped = bytes([data[at] ^ 1 << rng.integers(8)])
+    tails = [b"", flipped + data[at + 1 :], noise + data[at + len(noise) :], noise + data[at:], data[at + 512 :]]
+    return data[:at] + [*tails, bytes(512) + data[at + 512 :]][rng.integers(6)]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name",
+    ["v1_cart_pole", "v2_bandit", "v2_tabular", "v3_states", "v4_stacked_pixels", "v5_dueling", "v5_linear_bandit"],
+)
+def test_a_damaged_file_gives_the_same_estimator_or_a_value_error_and_takes_no_more_memory(name):
+    data, rng, n_refused = (SAVED / f"{name}.kh").read_bytes(), np.random.default_rng(0), 0
+    whole = load(SAVED / f"{name}.kh")
+    tracemalloc.start()
+    try:
+        load(SAVED / f"{name}.kh")
+        usual = tracemalloc.get_traced_memory()[1]
+        for _ in range(20):
+            Path("damaged.kh").write_bytes(damaged(data, rng))
+            gc.collect(1)
+            tracemalloc.reset_peak()
+            before, found = tracemalloc.get_traced_memory()[0], None
+            with contextlib.suppress(ValueError):
+                found = load("damaged.kh")
+            assert tracemalloc.get_traced_memory()[1] - before < usual + 2e6
+            if found is None:
+                n_refused += 1
+            else:
+                assert_same_state(whole, found)
+    finally:
+        tracemalloc.stop()
+    assert n_refused > 10
 
 
 def test_pickles_of_version_2_open():

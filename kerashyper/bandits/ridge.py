@@ -26,7 +26,7 @@ class Ridge:
     the set of rows seen, so neither their order nor their batches matter.
     """
 
-    can_grow, rows_a_call = True, 1 << 13  # Acting waits for each call.
+    can_grow, rows_a_call = True, 1 << 11  # Acting waits for each call.
 
     def __init__(self, width: int, n_outputs: int, settings: Bunch, seed: np.random.SeedSequence) -> None:
         self.settings, self.n_updates, self._n_outputs = settings, 0, n_outputs

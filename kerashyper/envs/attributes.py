@@ -10,6 +10,7 @@ import gymnasium
 import joblib
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
 from kerashyper.envs.members import all_layers, layers_of, local_members, member_of
 
@@ -28,8 +29,10 @@ Attributes = dict[str, Attribute]
 
 
 def fingerprint(env: Any) -> int:
-    """A quick hash of an env's plain attributes, which shows whether someone has stepped or reset it since."""
+    """A quick hash of an env's plain attributes, which shows whether someone has stepped, reset or altered it since."""
     values = [value for layer in all_layers(env) for value in vars(layer).values()]
+    values += [part for value in values if not isinstance(value, _OPAQUE | _SCALARS) for part in _parts(value).values()]
+    values += [id(value) for value in values if callable(value)]
     if hasattr(env.unwrapped, "ale") and not isinstance(env, VectorEnv):
         values.append(env.unwrapped.ale.getFrameNumber())
     return hash(pickle.dumps([value for value in values if _is_plain(value)]))
@@ -40,7 +43,7 @@ def _is_plain(value: Any) -> bool:
         return len(value) < 1000 and all(map(_is_plain, value))
     if isinstance(value, np.ndarray):
         return value.dtype != object and value.size < 100_000
-    return isinstance(value, int | float | np.generic | np.random.Generator)
+    return isinstance(value, _SCALARS | np.random.Generator)
 
 
 def attributes(env: Any) -> Attributes:
@@ -50,7 +53,7 @@ def attributes(env: Any) -> Attributes:
     for layer in reversed(list(layers_of(env))):
         counts[kind := type(layer)] += 1
         for name, value in list(vars(layer).items()):
-            if name not in _NOT_SETTINGS:
+            if name not in _NOT_SETTINGS and kind not in (OrderEnforcing, PassiveEnvChecker):
                 path = f"{kind.__name__}{counts[kind] if counts[kind] > 1 else ''}.{name}"
                 found |= {key: Attribute(digest, hasattr(kind, name)) for key, digest in _digests(path, value, DEPTH)}
     return found

@@ -4,6 +4,7 @@ Each env is a *lane*. `starts` reports the lanes whose episode has just begun, a
 """
 
 import math
+from contextlib import nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium
@@ -11,6 +12,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
+from kerashyper.envs import statistics
 from kerashyper.envs.atari import MAX_GAME_STEPS, is_atari
 from kerashyper.envs.members import layers_of, member_of
 
@@ -95,7 +97,9 @@ class SingleDriver:
         if self._seed is None:
             observation, info = _call(self.env.reset, _RESET)
         else:
-            observation, info = _call(self.env.reset, _RESET, seed=self._seed)
+            # A resumed run resets twice: to seed the env, and then from the saved generator.
+            with statistics.unchanged(self.env) if self._generator_state else nullcontext():
+                observation, info = _call(self.env.reset, _RESET, seed=self._seed)
             self._seed = None
             if self._generator_state and self._generator_state["bit_generator"] == self._kind_of_generator():
                 self.env.unwrapped.np_random.bit_generator.state = self._generator_state

@@ -2,6 +2,8 @@
 
 import itertools
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
@@ -39,6 +41,16 @@ def restore(env: Any, statistics: Statistics) -> None:
             if _is_unused(running := getattr(layer, kind)) and np.shape(saved["mean"]) == running.mean.shape:
                 running.mean, running.var = (np.array(saved[name], saved["dtype"]) for name in ("mean", "var"))
                 running.count = saved["count"]
+
+
+@contextmanager
+def unchanged(env: Any) -> Iterator[None]:
+    """Forget what the statistics take in within the block."""
+    runnings = [getattr(layer, kind) for kind in KINDS for layer in _holders(env, kind)]
+    before = [(running, dict(vars(running))) for running in runnings]
+    yield
+    for running, values in before:
+        vars(running).update(values)
 
 
 def prepare_to_evaluate(env: Any, statistics: Statistics) -> None:

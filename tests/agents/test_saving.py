@@ -1,5 +1,7 @@
 import gc
 import hashlib
+import io
+import itertools
 import json
 import resource
 import signal
@@ -117,20 +119,14 @@ def test_bad_files_are_refused(damage, message):
         load("agent.kh")
 
 
-def test_a_cut_or_a_flipped_byte_never_gives_a_different_agent():
-    agent, rng, refused = collector(), np.random.default_rng(0), 0
-    agent.save("agent.kh")
-    data = Path("agent.kh").read_bytes()
-    for position in [*rng.integers(len(data), size=15), *rng.integers(len(data) - 4000, len(data), size=25)]:
-        Path("cut.kh").write_bytes(data[:position])
-        with pytest.raises(ValueError, match="Cannot load"):
-            load("cut.kh")
-        Path("flipped.kh").write_bytes(data[:position] + bytes([data[position] ^ 0xFF]) + data[position + 1 :])
-        try:
-            assert_same_state(agent, load("flipped.kh"))
-        except ValueError:
-            refused += 1
-    assert refused > 20
+def test_any_flipped_byte_in_an_arrays_header_gives_the_usual_error():
+    array, file = np.arange(2000, dtype=np.int32), io.BytesIO()
+    archive.write_archive(file, {}, {"some": {"array": array}})
+    start = (data := file.getvalue()).index(b"\x93NUMPY")
+    for position, bits in itertools.product(range(start, start + 128), (1, 8, 0xFF)):
+        damaged = io.BytesIO(data[:position] + bytes([data[position] ^ bits]) + data[position + 1 :])
+        with pytest.raises(ValueError, match="Cannot load it"), archive.reading(damaged, "it") as reader:
+            reader.read("some/array")
 
 
 class Doubler(keras.layers.Layer):

@@ -8,7 +8,7 @@ from keras import layers, ops
 
 from kerashyper import HyperBandit, HyperFQI, load
 from kerashyper.baselines import BootstrappedDQN, HyperModelDQN
-from tests.support import assert_same_state, fitted
+from tests.support import Sampled, assert_same_state, collector, fitted
 
 pytestmark = pytest.mark.every_backend
 
@@ -90,3 +90,41 @@ def test_a_bandits_torso_trains_in_the_same_way():
     torso = torso_of(lambda: layers.BatchNormalization(momentum=0.5), lambda: layers.Dense(3))
     bandit = HyperBandit(2, torso=torso, scale_contexts=False, random_state=0).fit([[3, -2]] * 2, [0, 1], [0, 1])
     np.testing.assert_allclose(bandit.state_.model.learner.publish().torso.statistics[0].numpy(), [2.25, -1.5])
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize(("given", "shape"), [(None, (3, 8, 9)), ("channels_last", (8, 9, 3))])
+def test_a_torso_gets_the_layout_that_keras_is_set_to_unless_its_layers_insist(given, shape):
+    def torso(shape):
+        means = keras.layers.GlobalAveragePooling2D(data_format=given)
+        return keras.Sequential([keras.Input(shape), means, keras.layers.Dense(4)])
+
+    keras.config.set_image_data_format("channels_first")
+    try:
+        agent = fitted(Sampled(spaces.Box(0, 255, (8, 9, 3), np.uint8)), 40, torso=torso)
+    finally:
+        keras.config.set_image_data_format("channels_last")
+    agent.save("agent.kh")
+    picture = np.broadcast_to(np.uint8([255, 0, 51]), (1, 8, 9, 3))
+    for each in (agent.network_.torso, load("agent.kh").network_.torso):
+        assert each.model.input_shape[1:] == shape
+        kernel, bias = each.model.get_weights()
+        features = keras.ops.convert_to_numpy(each.features([keras.ops.convert_to_tensor(picture.copy())]))
+        np.testing.assert_allclose(features[0], np.array([1, 0, 0.2]) @ kernel + bias, atol=1e-5)
+
+
+@pytest.mark.every_backend
+def test_gradients_too_small_for_float16_still_reach_a_mixed_precision_torso():
+    def first_moments(policy):
+        def torso(shape):
+            return keras.Sequential([keras.Input(shape), keras.layers.Dense(4, "tanh", dtype=policy)])
+
+        settings = {"preset": "paper", "prior_scale": 0, "reward_scale": 1e5, "posterior_scale": 1e-4}
+        agent = collector(Sampled(), 40, torso=torso, **settings).learn(1)
+        return agent.state_.learner.arrays()["adam/first/torso/model/kernel"]
+
+    exact = first_moments("float32")
+    assert 0 < np.abs(exact).max() < 1e-8
+    np.testing.assert_allclose(first_moments("mixed_float16"), exact, atol=np.abs(exact).max() / 20)
+    with pytest.raises(ValueError, match="mixed_float16"):
+        first_moments("float16")

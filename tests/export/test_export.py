@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
+from mlflow.pyfunc import scoring_server
 
 from kerashyper import HyperFQI, LinearHyperBandit, TabularHyperFQI
 from kerashyper.baselines import BootstrappedDQN, DoubleDQN, EpinetDQN, HyperDQN, HyperModelDQN
@@ -157,6 +158,11 @@ def test_an_mlflow_model_gives_the_same_actions_where_kerashyper_is_not_installe
     assert "kerashyper" not in Path("model/requirements.txt").read_text()
 
 
+def served(model, request):
+    answer = scoring_server.invocations(request, "application/json", model, model.metadata.get_input_schema())
+    return json.loads(answer.response)["predictions"]
+
+
 def test_logged_models_take_tables_masks_and_bandits(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path.cwd()}/mlflow.db")
     monkeypatch.setattr(sys, "path", sys.path.copy())
@@ -168,6 +174,40 @@ def test_logged_models_take_tables_masks_and_bandits(monkeypatch):
     np.testing.assert_array_equal(policy.predict(pd.DataFrame(batch)), agent.predict(batch))
     assert policy.predict({"observation": batch[:2], "action_mask": np.eye(4)[[3, 0]]}).tolist() == [1, -2]
     assert chooser.predict(contexts[["town", "size"]]).tolist() == ["x", "y", "x", "y"]
+
+
+@pytest.mark.parametrize(
+    "space", [WIDE, spaces.Discrete(5), MIXED, spaces.Dict(x=WIDE, action_mask=spaces.MultiBinary(4))]
+)
+def test_an_mlflow_model_has_a_signature_and_an_example_that_its_server_accepts(space, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    to_mlflow(HyperFQI().setup(space, spaces.Discrete(4)), "model")
+    model = mlflow.pyfunc.load_model("model")
+    assert model.metadata.signature.inputs
+    assert model.metadata.signature.outputs
+    request = Path("model/serving_input_example.json").read_text()
+    assert served(model, request) == model.predict(model.input_example).tolist()
+
+
+def test_an_mlflow_model_checks_its_input(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    contexts = pd.DataFrame({"size": [0.5, 1], "town": ["a", "b"]})
+    to_mlflow(LinearHyperBandit(2).fit(contexts, [0, 1], [1, 0]), "bandit")
+    to_mlflow(HyperFQI().setup(spaces.Box(0, 1, (2,)), GRID), "box")
+    to_mlflow(HyperFQI().setup(spaces.Discrete(3), GRID), "states")
+    bandit, box, states = map(mlflow.pyfunc.load_model, ("bandit", "box", "states"))
+    assert bandit.metadata.signature.inputs.input_names() == ["size", "town"]
+    request = {"dataframe_records": [{"town": "a", "size": 1}]}
+    assert served(bandit, json.dumps(request)) == [0]
+    assert box.predict(np.zeros((3, 2), np.float64)).shape == (3, 2)
+    for model, bad, message in [
+        (box, np.array([[0, np.nan]]), "NaN"),
+        (box, np.zeros((1, 3)), "shape"),
+        (states, np.array([3]), "outside its space"),
+        (bandit, contexts.assign(size=np.inf), "size"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.predict(bad)
 
 
 def test_what_cannot_be_exported_is_named(monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 from mlflow import MlflowClient
 
 from kerashyper import load
-from recipes import check_device, classic, deep_sea, deep_sea_study, speed, tabular
+from recipes import check_device, classic, deep_sea, deep_sea_study, service, speed, tabular
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +78,15 @@ def test_speed_reports_both_trainers():
     peer, ours = json.loads(next(Path("runs/speed").iterdir()).read_text())
     assert (peer["entry"], ours["entry"]) == ("DeepSea-20, SB3", "DeepSea-20, jax")
     assert ours["ratio"] == pytest.approx(ours["steps_per_s"] / peer["steps_per_s"], abs=0.01)
+
+
+def test_two_workers_serve_new_models_without_an_error_and_log_true_propensities(capsys):
+    service.main(["--requests", "4000", "--seconds-a-model", "0.3"])
+    report = {name: float(value) for name, value in (line.split(": ") for line in capsys.readouterr().out.splitlines())}
+    assert (report["choices"], report["errors"], report["rewards learnt"]) == (4000, 0, 3200)
+    assert report["models that served"] > 1
+    assert report["largest error of a logged propensity"] < 1e-9
+    assert report["largest z of choices against chances"] < 6
 
 
 def test_check_device_fails_when_the_weights_are_elsewhere():
