@@ -1,5 +1,6 @@
 """Losses and targets, as pure functions of values. `indices` explains coefficients."""
 
+import itertools
 from typing import Any
 
 import keras
@@ -9,6 +10,8 @@ from keras import ops
 from kerashyper import checks
 from kerashyper.backend import Tensor
 from kerashyper.indices import INDEX_NAMES, IndexDistribution, unit_vectors
+
+FEW_ACTIONS = 8  # Up to here, XLA is faster with a product and a sum than with a batch of matrix products.
 
 
 def exact_loss(errors: Tensor, distribution: IndexDistribution) -> Tensor:
@@ -24,7 +27,12 @@ def exact_loss(errors: Tensor, distribution: IndexDistribution) -> Tensor:
 
 
 def taken(outputs: Tensor, actions: Tensor) -> Tensor:
-    """The outputs of the actions taken: (batch, actions, n), (batch,) -> (batch, n)."""
+    """The outputs of the actions taken: (batch, actions, n), (batch,) -> (batch, n).
+
+    Decoupled actions come as each output's share in their value, of shape (batch, actions).
+    """
+    if len(actions.shape) == 2:
+        return ops.matmul(actions[:, None], outputs)[:, 0]
     # The gradient of a gather is a scatter, which is slower than this product.
     chosen = ops.cast(actions[:, None] == ops.arange(outputs.shape[1], dtype="int32"), "float32")
     return ops.sum(outputs * chosen[:, :, None], axis=1)
@@ -35,7 +43,31 @@ def sampled_loss(errors: Tensor, indices: Tensor) -> Tensor:
     return ops.mean(ops.square(ops.sum(errors[:, None] * indices, axis=-1)), axis=-1)
 
 
-def best_value(coefficients: Tensor, indices: Tensor, allowed: Tensor, selector: Tensor = None) -> Tensor:
+def by_dimension(values: Tensor, sizes: tuple[int, ...]) -> list[Tensor]:
+    """(..., sum of sizes) -> a (..., count, size) for each run of dimensions that have one size."""
+    groups, end = [], 0
+    for size, alike in itertools.groupby(sizes):
+        count = len(list(alike))
+        own = values if count == len(sizes) else values[..., end : end + count * size]
+        groups.append(ops.reshape(own, (-1, *values.shape[1:-1], count, size)))
+        end += count * size
+    return groups
+
+
+def best_joint(values: Tensor, selector: Tensor | None, sizes: tuple[int, ...]) -> Tensor:
+    """The mean over dimensions of the value of each one's best choice: (..., sum of sizes) -> (...)."""
+    groups = by_dimension(values, sizes)
+    if selector is None:
+        bests = [ops.max(group, axis=-1) for group in groups]
+    else:
+        picks = (ops.argmax(group, axis=-1)[..., None] for group in by_dimension(selector, sizes))
+        bests = [ops.take_along_axis(group, pick, axis=-1)[..., 0] for group, pick in zip(groups, picks, strict=True)]
+    return sum(ops.sum(best, axis=-1) for best in bests) / len(sizes)
+
+
+def best_value(
+    coefficients: Tensor, indices: Tensor, allowed: Tensor, selector: Tensor = None, sizes: tuple[int, ...] = ()
+) -> Tensor:
     """The largest value over the allowed actions and the given indices.
 
     Args:
@@ -43,16 +75,24 @@ def best_value(coefficients: Tensor, indices: Tensor, allowed: Tensor, selector:
         indices: (batch, optimism, 1 + M).
         allowed: (batch, actions), boolean.
         selector: For double Q-learning, other coefficients that pick the action and index to value.
+        sizes: For decoupled actions, how many outputs each dimension has. One index serves all of them.
     """
 
     def values(of: Tensor) -> Tensor:
-        sampled = ops.sum(of[:, None] * indices[:, :, None], axis=-1)
-        return ops.reshape(ops.where(allowed[:, None], sampled, -np.inf), (of.shape[0], -1))
+        if of.shape[1] > FEW_ACTIONS:
+            sampled = ops.transpose(ops.matmul(of, ops.transpose(indices, (0, 2, 1))), (0, 2, 1))
+        else:
+            sampled = ops.sum(of[:, None] * indices[:, :, None], axis=-1)
+        return ops.where(allowed[:, None], sampled, -np.inf)
 
-    if selector is None:
-        return ops.max(values(coefficients), axis=1)
-    best = ops.argmax(values(selector), axis=1)
-    return ops.take_along_axis(values(coefficients), best[:, None], axis=1)[:, 0]
+    own, picking = values(coefficients), None if selector is None else values(selector)
+    if len(sizes) > 1:
+        own, picking = best_joint(own, picking, sizes), None if picking is None else best_joint(picking, None, sizes)
+    own = ops.reshape(own, (own.shape[0], -1))
+    if picking is None:
+        return ops.max(own, axis=1)
+    best = ops.argmax(ops.reshape(picking, own.shape), axis=1)
+    return ops.take_along_axis(own, best[:, None], axis=1)[:, 0]
 
 
 def add_bonus(coefficients: Tensor, size: float, threshold: float) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 from kerashyper import checks
 from kerashyper.archive import Arrays, Reader
 from kerashyper.backend import Tensor
-from kerashyper.envs.actions import ActionCodec
+from kerashyper.envs.actions import Code, DecoupledActions, action_codec
 from kerashyper.envs.observations import Encoded, ObservationCodec, Part, n_bytes
 from kerashyper.envs.source import Task
 from kerashyper.settings import Settings
@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     """Sampled transitions. The shapes are those of one transition, and M is `index_dim`."""
 
     observations: list[Tensor]
-    actions: Tensor
+    actions: Tensor  # A number; or for decoupled actions, (actions,): each output's share in the value.
     returns: Tensor  # (1,): up to n rewards, discounted.
     perturbations: Tensor  # (M,): z, which a step keeps for good.
     discounts: Tensor = None  # (1,): γⁿ, or 0 if the episode ended. Without it, the target is the return alone.
@@ -51,6 +51,7 @@ class Layout(NamedTuple):
     index_dim: int
     depth: int = 0
     with_priors: bool = False
+    decoupled: DecoupledActions | None = None
 
     @classmethod
     def of(cls, task: Task, settings: Settings) -> "Layout":
@@ -58,12 +59,15 @@ class Layout(NamedTuple):
         is_stack = task.frame_stack and len(codec.parts) == 1 and codec.parts[0].channels_first
         shape = codec.leaves[0][1].shape
         depth = (shape[0] if len(shape) > 2 else 1) if is_stack else 0
-        return cls(codec.parts, ActionCodec(task.action_space).n, settings.index_dim, depth, settings.cache_prior)
+        actions = action_codec(task.action_space, settings.bins)
+        decoupled = actions if isinstance(actions, DecoupledActions) else None
+        return cls(codec.parts, actions.n, settings.index_dim, depth, settings.cache_prior, decoupled)
 
     def bytes_a_step(self) -> int:
         priors = 4 * self.with_priors * self.n_actions * (1 + self.index_dim)
         row = n_bytes(self.parts) // max(self.depth, 1) + 4 * self.depth + self.n_actions + priors + 8
-        return math.ceil(row * (1 + SPARE_ROWS)) + 4 * self.index_dim + 25
+        n_numbers = self.index_dim + (len(self.decoupled.sizes) if self.decoupled else 1)
+        return math.ceil(row * (1 + SPARE_ROWS)) + 4 * n_numbers + 21
 
 
 class Replay:
@@ -82,6 +86,8 @@ class Replay:
         self.steps = {name: np.zeros(capacity, np.int32) for name in ("start", "arrival", "successor", "action")}
         self.steps |= {"reward": np.zeros(capacity), "terminal": np.zeros(capacity, bool)}
         self.steps["perturbation"] = np.zeros((capacity, layout.index_dim), np.float32)
+        if layout.decoupled:
+            self.steps["action"] = np.zeros((capacity, len(layout.decoupled.sizes)), np.float32)
         self._part_names = [f"observation_{number}" for number in range(len(layout.parts))]
         self._most_rows_a_step = 2 * max(layout.depth, 1)
         self.rows = self._empty_rows(math.ceil(capacity * (1 + SPARE_ROWS)) + 2 * self._most_rows_a_step)
@@ -92,7 +98,7 @@ class Replay:
         return min(self.n_steps, self.capacity)
 
     def _empty_rows(self, count: int) -> Arrays:
-        parts, n_actions, index_dim, depth, with_priors = self.layout
+        parts, n_actions, index_dim, depth, with_priors, _ = self.layout
         shapes = [(part.shape[0] // depth, *part.shape[1:]) if depth else part.shape for part in parts]
         named = zip(self._part_names, shapes, parts, strict=True)
         rows = {name: np.zeros((count, *shape), part.dtype) for name, shape, part in named}
@@ -103,7 +109,7 @@ class Replay:
     def add(
         self,
         start: Seen,
-        action: int,
+        action: Code,
         reward: float,
         perturbation: np.ndarray,
         arrival: Seen | None = None,
@@ -197,6 +203,7 @@ class Replay:
         """Single steps, with nothing of what follows them. Each array's shape begins with that of `slots`."""
         names = "start", "action", "reward", "perturbation"
         starts, actions, rewards, perturbations = (self.steps[name].take(slots, 0) for name in names)
+        actions = self.layout.decoupled.weights(actions) if self.layout.decoupled else actions
         return Batch(self.observations_at(starts, by_row), actions, rewards[..., None], perturbations)
 
     def transitions_at(self, slots: np.ndarray, n_step: int, gamma: float, by_row: bool = False) -> Batch:
@@ -216,8 +223,11 @@ class Replay:
         )
         if (priors := self.rows.get("prior")) is None:
             return batch
-        pairs = steps["start"].take(slots).astype(np.int64) * priors.shape[1] + batch.actions
-        taken = priors.reshape(-1, priors.shape[2]).take(pairs, 0)
+        if self.layout.decoupled:
+            taken = np.matmul(batch.actions[..., None, :], priors.take(steps["start"].take(slots), 0))[..., 0, :]
+        else:
+            pairs = steps["start"].take(slots).astype(np.int64) * priors.shape[1] + batch.actions
+            taken = priors.reshape(-1, priors.shape[2]).take(pairs, 0)
         return batch._replace(priors=taken, next_priors=priors.take(arrivals, 0))
 
     def observations_at(self, rows: np.ndarray, by_row: bool = False) -> Encoded:

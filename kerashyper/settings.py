@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kerashyper import backend, checks
+from kerashyper.envs.actions import DEFAULT_BINS
 from kerashyper.envs.observations import Part
 from kerashyper.indices import INDEX_NAMES
 from kerashyper.schedules import Schedule, value_at
@@ -63,6 +64,7 @@ class Settings:
     batch_size: int = _setting(128, checks.whole, high=65_536)
     buffer_size: int = _setting(1_000_000, checks.whole, fixed=True, high=2**31 - 1)
     learning_starts: int = _setting(128, checks.whole, low=0)
+    warm_up_repeat: float = _setting(0.0, checks.number, high=1)
     updates_per_step: float = _setting(1.0, checks.number, high=1000)
     updates_per_call: int = _setting(4, checks.whole, high=64)
     target_period: int = _setting(4, checks.whole)
@@ -79,6 +81,7 @@ class Settings:
     life_loss_is_terminal: bool = _setting(False, checks.flag, fixed=True)
     mixed_precision: bool = _setting(False, checks.flag, fixed=True)
     cache_prior: bool = _setting(True, checks.flag, fixed=True)
+    bins: int = _setting(DEFAULT_BINS, checks.whole, fixed=True, low=2, high=1024)
     emulators: int = _setting(1, checks.whole, fixed=True, high=1024)
     small_convolutions: bool = _setting(False, checks.flag, fixed=True)
     scale_pixels: bool = _setting(False, checks.flag, fixed=True)
@@ -252,15 +255,16 @@ _FRUGAL = {
     "reset_period": 40_000,
     "shift": 3,
 }
+_CONTINUOUS = {"warm_up_repeat": 0.95, "learning_starts": 1000, "n_step": 3}
 
 
 def has_large_image(parts: list[Part]) -> bool:
     return any(part.kind == "image" and min(part.image_shape[:2]) >= NATURE_MIN_SIDE for part in parts)
 
 
-def preset_settings(preset: str | Preset, parts: list[Part], is_atari: bool) -> Settings:
+def preset_settings(preset: str | Preset, parts: list[Part], is_atari: bool, is_continuous: bool = False) -> Settings:
     if isinstance(preset, Preset):
-        return preset_settings(preset.name, parts, is_atari).override(preset.changes)
+        return preset_settings(preset.name, parts, is_atari, is_continuous).override(preset.changes)
     checks.choice("preset", preset, PRESETS)
     if preset == "paper":
         settings = _PAPER_PIXELS if has_large_image(parts) else _PAPER
@@ -279,6 +283,8 @@ def preset_settings(preset: str | Preset, parts: list[Part], is_atari: bool) -> 
         settings = _AUTO if parts[0].kind == "vector" else replace(_AUTO, target_rate=0.25)
         # Replaying recent steps more speeds up exploring a table, but cost MountainCar a few steps.
         settings = replace(settings, recency=2.0) if parts[0].kind == "state" else settings
+    if is_continuous and preset != "paper":
+        settings = settings.override(_CONTINUOUS)
     if is_atari:
         settings = replace(settings, clip_rewards=True, life_loss_is_terminal=True, reward_scale=1.0)
     return settings

@@ -16,7 +16,6 @@ from kerashyper.agents import loop, playing
 from kerashyper.agents.hooks import Callback, checked_callbacks, notifying
 from kerashyper.agents.run import Run
 from kerashyper.archive import Reader, reading, write_archive
-from kerashyper.envs.actions import best_action
 from kerashyper.envs.connection import NO_ENV, Connection, check_same_task
 from kerashyper.envs.drivers import checked_outcome, step_limit
 from kerashyper.envs.source import Env, EnvSource, Task
@@ -236,7 +235,7 @@ class Agent(Estimator[AnyRun]):
         seen = Seen(run.observations.encode(observation), run.actions.mask(observation, action_mask))
         with self._locks.acting:
             if index is None and not explore:
-                return run.actions.decode(best_action(run.moments([seen.encoded])[0][0], seen.allowed))
+                return run.actions.decode(run.actions.best(run.moments([seen.encoded])[0].T, seen.allowed))
             indices = run.draw_index(rng) if index is None else with_leading_one(index, run.index_dim)
             run.look([seen])
             return run.actions.decode(run.choose(seen, run.sample_of(indices), rng))
@@ -246,20 +245,25 @@ class Agent(Estimator[AnyRun]):
         with self._locks.acting:
             return self.state_.draw_index(self.state_.rngs["acting"])[:, 1:]
 
-    def predict(self, observations: Any, *, action_masks: Sequence[Any] | None = None) -> np.ndarray:
-        """The greedy `act` over a sequence of observations, or a batch as a vector env gives it."""
+    def predict(self, observations: Any, *, action_masks: Sequence[Any] | None = None) -> Any:
+        """The greedy `act` over a sequence of observations, or a batch as a vector env gives it.
+
+        The result is a batch as a vector env takes it: an array, or a dict or tuple of them.
+        """
         run = self.state_
         rows = run.observations.split(observations)
         masks = [None] * len(rows) if action_masks is None else action_masks
         if len(masks) != len(rows):
             raise ValueError(f"There are {len(rows)} observations, but {len(masks)} action masks.")
-        if not rows:
-            return run.actions.members[:0].copy()
-        means, _ = self._moments(rows)
-        return run.actions.members[list(map(best_action, means, map(run.actions.mask, rows, masks)))]
+        means = self._moments(rows)[0][..., None] if rows else []
+        return run.actions.decode_batch(list(map(run.actions.best, means, map(run.actions.mask, rows, masks))))
 
     def q_values(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Return the mean and the standard deviation of each action's value, in the units of the reward."""
+        """Return the mean and the standard deviation of each action's value, in the units of the reward.
+
+        For a `Box`, or over 1,024 combinations, there is an entry for each of `action_choices_` in turn: the value of
+        that choice, with the greedy one in every other dimension.
+        """
         mean, std = self._moments([observation])
         return mean[0], std[0]
 
@@ -349,6 +353,11 @@ class Agent(Estimator[AnyRun]):
     def action_space_(self) -> gymnasium.Space:
         """What `act` returns."""
         return self.state_.task.action_space
+
+    @property
+    def action_choices_(self) -> list[np.ndarray]:
+        """The numbers that each dimension of an action can take. For a `Box`, those are its bins."""
+        return [choices.copy() for choices in self.state_.actions.dimensions.choices]
 
     @property
     def n_steps_(self) -> int:

@@ -42,7 +42,7 @@ def _step(run: Run, driver: Driver, interruption: Interruption) -> tuple[list[Ou
                 lane.action = run.explore(lane, run.rngs["training"])
         interruption.is_safe = True
         # A vector env ignores the action of a lane that it is about to reset.
-        outcomes = driver.step([run.actions.decode(lane.action if lane else 0) for lane in lanes])
+        outcomes = driver.step([run.actions.decode(lane.action if lane else run.actions.first) for lane in lanes])
         seen = [run.check(outcome) for outcome in outcomes]
         interruption.is_safe = False
     except BaseException as error:

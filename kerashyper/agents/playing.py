@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from kerashyper.agents.run import Lane, Run
-from kerashyper.envs.actions import best_action
+from kerashyper.envs.actions import Code
 from kerashyper.envs.atari import IdleWatch
 from kerashyper.envs.drivers import make_driver
 from kerashyper.envs.source import Env
@@ -33,7 +33,7 @@ def evaluate(run: Run, env: Env, episodes: int, explore: bool, rng: np.random.Ge
         spare = [key for key in driver.waiting if key not in lanes and run.task.is_atari]
         actions |= {key: run.actions.random(rng, None) for key in spare}
         has_idled = False
-        for outcome in driver.step([run.actions.decode(actions.get(key, 0)) for key in driver.waiting]):
+        for outcome in driver.step([run.actions.decode(actions.get(key, run.actions.first)) for key in driver.waiting]):
             if (lane := lanes.get(outcome.lane)) is None:
                 continue
             if lane.advance(outcome, None if outcome.truncated else run.check(outcome)):
@@ -53,11 +53,11 @@ def evaluate(run: Run, env: Env, episodes: int, explore: bool, rng: np.random.Ge
     return np.array(returns)
 
 
-def _choose(run: Run, lanes: list[Lane], explore: bool, rng: np.random.Generator) -> list[int]:
+def _choose(run: Run, lanes: list[Lane], explore: bool, rng: np.random.Generator) -> list[Code]:
     seen = [lane.seen for lane in lanes]
     with run.locks.acting:
         if explore or not seen:
             run.look(seen)
             return [run.explore(lane, rng) for lane in lanes]
         means, _ = run.moments([each.encoded for each in seen])
-    return [best_action(mean, each.allowed) for mean, each in zip(means, seen, strict=True)]
+    return [run.actions.best(mean[:, None], each.allowed) for mean, each in zip(means, seen, strict=True)]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kerashyper.archive import Groups, Reader
-from kerashyper.envs.actions import ActionCodec
+from kerashyper.envs.actions import DEFAULT_BINS, Code, action_codec
 from kerashyper.envs.connection import Connection
 from kerashyper.envs.drivers import Outcome
 from kerashyper.envs.observations import Encoded, ObservationCodec, n_bytes
@@ -45,7 +45,7 @@ class Lane:
     serial: int = 0  # Its last step in the replay.
     total_reward: float = 0.0
     length: int = 0
-    action: int = 0
+    action: Code = 0
     outcome: Outcome | None = None  # What came of `action`, until it is recorded.
     arrival: Seen | None = None
 
@@ -66,9 +66,10 @@ class Run(ABC):
     index_dim: int
     emulators = 1
 
-    def __init__(self, task: Task, seed: int) -> None:
+    def __init__(self, task: Task, seed: int, bins: int = DEFAULT_BINS) -> None:
         self.task, self.seed, self.connection, self.locks = task, seed, Connection(None), Locks()
-        self.observations, self.actions = ObservationCodec(task.observation_space), ActionCodec(task.action_space)
+        self.observations = ObservationCodec(task.observation_space)
+        self.actions = action_codec(task.action_space, bins)
         streams = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(4))
         self.rngs = dict(zip(("weights", "training", "acting", "evaluation"), streams, strict=True))
         self.lanes: dict[Hashable, Lane] = {}
@@ -94,15 +95,15 @@ class Run(ABC):
         return indices
 
     @abstractmethod
-    def choose(self, seen: Seen, sample: np.ndarray, rng: np.random.Generator) -> int:
+    def choose(self, seen: Seen, sample: np.ndarray, rng: np.random.Generator) -> Code:
         """The action to try under a sampled value function."""
 
     @abstractmethod
-    def explore(self, lane: Lane, rng: np.random.Generator) -> int:
+    def explore(self, lane: Lane, rng: np.random.Generator) -> Code:
         """A lane's next action, in training and in evaluation alike. It draws a new sample when one is due."""
 
     @abstractmethod
-    def store(self, lane: Lane, action: int, outcome: Outcome, arrival: Seen | None) -> None: ...
+    def store(self, lane: Lane, action: Code, outcome: Outcome, arrival: Seen | None) -> None: ...
 
     def receive(self, seen: Sequence[Seen]) -> None:  # noqa: B027
         """Prepare observations that come from training."""
@@ -152,8 +153,8 @@ class Run(ABC):
 
     def observe(self, start: Outcome, action: Any, outcome: Outcome) -> None:
         """Store a transition from the user. It joins its stream's last if it begins exactly as that one ended."""
-        before, after, number = self.check(start), self.check(outcome), self.actions.encode(action)
-        if before.allowed is not None and not before.allowed[number]:
+        before, after, code = self.check(start), self.check(outcome), self.actions.encode(action)
+        if before.allowed is not None and not self.actions.allows(before.allowed, code):
             raise ValueError(f"The action {action!r} is forbidden by `action_mask`.")
         # Putting the lane back at the end keeps the streams in the order of their last use.
         lane = self.lanes.pop(start.lane, None)
@@ -161,7 +162,7 @@ class Run(ABC):
             self.lanes[start.lane] = lane
         else:
             self.begin([start], [before])
-        self.lanes[start.lane].action = number
+        self.lanes[start.lane].action = code
         self.arrive([outcome], [after])
         self.record([outcome])
         if len(self.lanes) > self.most_lanes:

@@ -126,7 +126,8 @@ def check_same_task(env: Env, task: Task) -> None:
     found = Task.of(env)
     for name in ("observation_space", "action_space"):
         ours, theirs = getattr(task, name), getattr(found, name)
-        if _outline(ours) != _outline(theirs):
+        # An action's bounds set its bins.
+        if ours != theirs and (name == "action_space" or _outline(ours) != _outline(theirs)):
             raise ValueError(f"The {name} of this `env=` is {theirs}, but the agent was trained on {ours}.")
 
 

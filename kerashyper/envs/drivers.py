@@ -4,13 +4,14 @@ Each env is a *lane*. `starts` reports the lanes whose episode has just begun, a
 """
 
 import math
+from collections.abc import Iterable
 from contextlib import nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import iterate
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from kerashyper.envs import statistics
 from kerashyper.envs.atari import MAX_GAME_STEPS, is_atari
@@ -163,7 +164,7 @@ class VectorDriver:
         self._ended = np.zeros(self.n_lanes, bool)
 
     def step(self, actions: list[Any]) -> list[Outcome]:
-        batch, rewards, terminated, truncated, info = _call(self.env.step, _STEP, np.array(actions))
+        batch, rewards, terminated, truncated, info = _call(self.env.step, _STEP, self._batch(actions))
         observations, info = self._split(batch, info)
         outcomes = []
         for lane, observation in enumerate(observations):
@@ -183,6 +184,12 @@ class VectorDriver:
             outcomes.append(checked_outcome(lane, observation, lane_info, *results))
         return outcomes
 
+    def _batch(self, actions: list[Any]) -> Any:
+        if (space := self.env.single_action_space).shape is not None:
+            return np.array(actions)
+        empty: Any = create_empty_array(space, len(actions))
+        return concatenate(space, actions, empty)
+
     def _split(self, batch: Any, info: dict[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
         info = info or {}
         if self._has_masks:
@@ -196,9 +203,15 @@ class VectorDriver:
         return None
 
 
-def _lane_info(info: dict[str, Any], lane: int) -> dict[str, Any]:
-    present = (key for key in ("action_mask", "lives") if key in info)
-    return {key: info[key][lane] for key in present if f"_{key}" not in info or info[f"_{key}"][lane]}
+def _lane_info(info: dict[str, Any], lane: int, keys: Iterable[str] = ("action_mask", "lives")) -> dict[str, Any]:
+    """A vector env stacks each entry, within dicts too, and marks the lanes that gave it under `_name`."""
+    given = [key for key in keys if key in info and (f"_{key}" not in info or info[f"_{key}"][lane])]
+    return {
+        key: _lane_info(each, lane, [name for name in each if name[:1] != "_"])
+        if isinstance(each := info[key], dict)
+        else each[lane]
+        for key in given
+    }
 
 
 class Driver(Protocol):

@@ -157,9 +157,11 @@ def _prepare(env: Env) -> Env:
     for name in _SPACES:
         if not isinstance(getattr(env, name, None), gymnasium.Space):
             raise TypeError(f"The env {env} must have a gymnasium.spaces space as its `{name}`.")
-    if atari.is_atari(env) and isinstance(env.action_space, gymnasium.spaces.Discrete):
-        return atari.preprocess(env)
-    return env
+    if not atari.is_atari(env):
+        return env
+    if isinstance(env.action_space, gymnasium.spaces.Box) and atari.shows_raw_screen(env.observation_space):
+        raise ValueError("Atari screens are preprocessed only for discrete actions. Leave out `continuous=True`.")
+    return atari.preprocess(env) if isinstance(env.action_space, gymnasium.spaces.Discrete) else env
 
 
 def _check_vector_atari(env: VectorEnv) -> None:

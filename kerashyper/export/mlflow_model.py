@@ -4,7 +4,9 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
 from importlib.metadata import requires, version
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from kerashyper.agents import Agent
 from kerashyper.archive import FilePath
 from kerashyper.bandits import Bandit
 from kerashyper.export import signatures
+from kerashyper.export.choosing import name_of
 from kerashyper.export.keras_model import warn_of_statistics
 from kerashyper.loading import load
 
@@ -69,7 +72,7 @@ class Served:
     def __init__(self, agent: Agent | Bandit) -> None:
         self.agent = agent
 
-    def predict(self, batch: Any, params: Any = None) -> np.ndarray:
+    def predict(self, batch: Any, params: Any = None) -> Any:
         if isinstance(self.agent, Bandit):
             return self.agent.predict(batch)
         space, masks = self.agent.observation_space_, None
@@ -81,7 +84,11 @@ class Served:
             batch = np.asarray(batch)
         if isinstance(batch, np.ndarray) and batch.ndim == 2 and batch.shape[1] == np.prod(space.shape or 0):
             batch = batch.reshape(-1, *space.shape or ())  # A table has each observation as one flat row.
-        return self.agent.predict(batch, action_masks=masks)
+        actions = self.agent.predict(batch, action_masks=masks)
+        if isinstance(actions, np.ndarray):
+            return actions
+        paths = [path for path, _ in self.agent.state_.actions.dimensions.leaves]
+        return {name_of("action", path): reduce(getitem, path, actions) for path in paths}
 
     def get_raw_model(self) -> Agent | Bandit:
         return self.agent

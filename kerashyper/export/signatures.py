@@ -26,8 +26,8 @@ def described(estimator: Agent | Bandit, predict: Callable) -> dict[str, Any]:
         return {}  # Its `predict` needs `arm_features` too, so it is of use only through `get_raw_model`.
     else:
         example = _contexts(estimator.state_.inputs.contexts)
-    outputs = np.asarray(predict(example))
-    signature = infer_signature(example, outputs.astype(str) if outputs.dtype == object else outputs)
+    outputs = predict(example)
+    signature = infer_signature(example, outputs.astype(str) if getattr(outputs, "dtype", None) == "O" else outputs)
     if isinstance(example, pd.DataFrame) and all(isinstance(name, str) for name in example.columns):
         # MLflow would refuse whole numbers in a column of reals, and the bandit checks each cell anyway.
         signature = ModelSignature(Schema([ColSpec(AnyType(), name) for name in example.columns]), signature.outputs)

@@ -84,7 +84,7 @@ class Learner:
 
         With `frames`, the first part of each observation is the numbers of its rows there.
         """
-        settings, (n_updates, size), owners, seeds = self.update.settings, batches.actions.shape, None, None
+        settings, (n_updates, size), owners, seeds = self.update.settings, batches.actions.shape[:2], None, None
         if self.step.table:
             owner_of = np.empty((n_updates, self.step.variables[self.step.table].shape[0]), np.int32)
             places = np.arange(n_updates)[:, None], batches.observations[0]

@@ -64,7 +64,8 @@ class Update:
             terms: `terms.next_allowed` is 1 for each allowed action, and `terms.target_indices` holds indices
                 with a leading 1, of shape (batch, n, 1 + index_dim).
         """
-        return losses.best_value(outputs, terms.target_indices, terms.next_allowed > 0, selector)[:, None]
+        allowed = terms.next_allowed > 0
+        return losses.best_value(outputs, terms.target_indices, allowed, selector, self.network.sizes)[:, None]
 
     def loss(self, errors: Tensor, terms: Batch) -> Tensor:
         """Each transition's loss, of shape (batch,), from (μ - y, m - σz), of shape (batch, 1 + index_dim)."""
@@ -114,11 +115,12 @@ class SameIndexUpdate(Update):
         return ops.tensordot(coefficients, ops.transpose(self.indices(terms)), 1)
 
     def next_value(self, outputs: Tensor, selector: Tensor | None, terms: Batch) -> Tensor:
-        allowed = terms.next_allowed[:, :, None] > 0
-        if selector is None:
-            return ops.max(ops.where(allowed, outputs, -np.inf), axis=1)
-        best = ops.argmax(ops.where(allowed, selector, -np.inf), axis=1)
-        return ops.take_along_axis(outputs, best[:, None], axis=1)[:, 0]
+        def by_index(values: Tensor) -> Tensor:
+            return ops.where(terms.next_allowed[:, None] > 0, ops.transpose(values, (0, 2, 1)), -np.inf)
+
+        return losses.best_joint(
+            by_index(outputs), None if selector is None else by_index(selector), self.network.sizes
+        )
 
     def wanted(self, y: Tensor, noise: Tensor, terms: Batch) -> Tensor:
         return y + ops.matmul(noise, ops.transpose(self.indices(terms)[:, 1:]))

@@ -8,8 +8,11 @@ import numpy as np
 from keras import ops
 
 from kerashyper.backend import Tensor
+from kerashyper.envs.actions import Actions
+from kerashyper.networks.bins import over_bins
 from kerashyper.networks.blueprint import Blueprint
 from kerashyper.networks.symbolic import affine, is_symbolic
+from kerashyper.networks.torsos import Untracked
 from kerashyper.settings import has_large_image
 
 
@@ -21,20 +24,33 @@ class QNetwork(keras.Model):
     ) -> None:
         super().__init__(name="q_network", dtype="float32", autocast=False)
         self.torso, self.head, self.prior_torso, self.value_head = torso, head, prior_torso, value_head
-        self.n_actions, self.index_dim = n_actions, index_dim
+        self.n_actions, self.index_dim, self._actions = n_actions, index_dim, Untracked(None)
         if prior_torso is not None:
             prior_torso.trainable = False
             self.prior_gain = self.add_weight((), lambda *_, **__: np.float32(1), trainable=False, name="prior_gain")
         self.built = True
 
+    def act_on(self, actions: Actions) -> None:
+        self._actions.value = actions
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """How many outputs each dimension of decoupled actions has. Other actions count as one dimension."""
+        return (self.n_actions,) if self._actions.value is None else self._actions.value.sizes
+
+    def _over_bins(self, outputs: Tensor) -> Tensor:
+        return over_bins(outputs, self._actions.value and self._actions.value.dimensions)
+
     def learnt(self, encoded: list[Tensor]) -> Tensor:
         """The learnt coefficients, from the output of `torso.encode`."""
-        return affine(self.head.learnt if self.value_head is None else self._dueling, self.torso.features(encoded))
+        return affine(self._head, self.torso.features(encoded))
 
-    def _dueling(self, features: Tensor) -> Tensor:
-        """μ = V + A - mean A (Wang and others, 2016). The spread is left apart, so that an untried action keeps it."""
-        coefficients = self.head.learnt(features)
-        # V is scaled as A is. Left larger, its gradient drowns A's in the torso, and Pong takes far longer to learn.
+    def _head(self, features: Tensor) -> Tensor:
+        coefficients = self._over_bins(self.head.learnt(features))
+        if self.value_head is None:
+            return coefficients
+        # μ = V + A - mean A (Wang and others, 2016). The spread is left apart, so that an untried action keeps it.
+        # V is scaled as A is, or its gradient would drown A's in the torso.
         value = self.value_head(features)[:, None] * getattr(self.head, "posterior_scale", 1.0)
         shift = value - ops.mean(coefficients[..., :1], axis=1, keepdims=True)
         return coefficients + ops.multiply(shift, np.eye(1, 1 + self.index_dim, dtype=np.float32))
@@ -44,7 +60,8 @@ class QNetwork(keras.Model):
         if self.prior_torso is None:
             batch = 1 if is_symbolic(inputs) else ops.shape(inputs[0])[0]
             return ops.zeros((batch, self.n_actions, 1 + self.index_dim), "float32")
-        return affine(lambda features: self.head.prior(features) * self.prior_gain, self.prior_torso.call(inputs))
+        features = self.prior_torso.call(inputs)
+        return affine(lambda each: self._over_bins(self.head.prior(each)) * self.prior_gain, features)
 
     def output_weights(self) -> list[keras.Variable]:
         """The weights that multiply every value by a factor, when each of them is multiplied by it."""

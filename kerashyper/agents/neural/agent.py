@@ -9,6 +9,7 @@ import keras
 from kerashyper import backend, checks
 from kerashyper.agents.agent import Agent
 from kerashyper.agents.neural.run import NeuralRun
+from kerashyper.envs.actions import action_codec
 from kerashyper.envs.observations import ObservationCodec
 from kerashyper.envs.source import Task
 from kerashyper.interruptions import uninterrupted
@@ -78,7 +79,10 @@ class NeuralAgent(Agent[NeuralRun]):
         return NeuralRun(task, seed, settings, checked_torso("torso", self.torso), make)
 
     def _resolve_settings(self, task: Task) -> Settings:
-        preset = preset_settings(self.preset, ObservationCodec(task.observation_space).parts, task.is_atari)
+        is_continuous = any(action_codec(task.action_space, 2).dimensions.is_binned)
+        preset = preset_settings(
+            self.preset, ObservationCodec(task.observation_space).parts, task.is_atari, is_continuous
+        )
         # The hook sees numbers, and a schedule stays wherever it leaves the number alone.
         adapted = self.adapt_preset(start := preset.at(0))
         kept = {name: getattr(preset, name) for name in SCHEDULED if getattr(adapted, name) == getattr(start, name)}

@@ -10,7 +10,7 @@ import numpy as np
 from kerashyper import backend, checks, migrations
 from kerashyper.agents.run import Lane, Run
 from kerashyper.archive import Groups, Reader
-from kerashyper.envs.actions import best_action
+from kerashyper.envs.actions import Code
 from kerashyper.envs.drivers import Outcome
 from kerashyper.envs.observations import Encoded
 from kerashyper.envs.source import Task
@@ -37,12 +37,13 @@ class NeuralRun(Run):
     def __init__(
         self, task: Task, seed: int, settings: Settings, torso: Callable | None, make: Callable[[Blueprint], Update]
     ) -> None:
-        super().__init__(task, seed)
+        super().__init__(task, seed, settings.bins)
         parts, self.settings, self.index_dim = self.observations.parts, settings, settings.index_dim
         self.replay = Replay(Layout.of(task, settings), settings.buffer_size)
         self.most_lanes = min(self.most_lanes, max(settings.buffer_size, 1000))
         blueprint = Blueprint(parts, self.actions.n, settings.at(0), torso, self.rngs["weights"])
-        self.learner, self._fresh = Learner(make(blueprint), parts), lambda rng: make(replace(blueprint, rng=rng))
+        (update := make(blueprint)).network.act_on(self.actions)
+        self.learner, self._fresh = Learner(update, parts), lambda rng: make(replace(blueprint, rng=rng))
         self._is_linear = not isinstance(self.learner.network, NonlinearNetwork)
         self._chunk = 64 if parts[0].kind == "image" else 1024
         scales = settings.scale_observations and parts[-1].kind == "vector"
@@ -94,7 +95,8 @@ class NeuralRun(Run):
         return self.learner.forward(outputs, [np.stack(parts) for parts in zip(*padded, strict=True)])[:size]
 
     def moments(self, encoded: list[Encoded]) -> tuple[np.ndarray, np.ndarray]:
-        return self.learner.update.distribution.moments(self._forward("greedy", encoded) * self.unit)
+        distribution, coefficients = self.learner.update.distribution, self._forward("greedy", encoded) * self.unit
+        return distribution.moments(self.actions.of_whole_actions(coefficients, distribution.mean))
 
     def look(self, seen: Sequence[Seen]) -> None:
         """One pass gives both the coefficients for the next action and the prior to cache."""
@@ -113,9 +115,9 @@ class NeuralRun(Run):
         self.n_drawn += 1
         return self._indices.at(self.n_drawn - 1, self.settings.optimism)
 
-    def explore(self, lane: Lane, rng: np.random.Generator) -> int:
+    def explore(self, lane: Lane, rng: np.random.Generator) -> Code:
         if not self.calibrated and rng is self.rngs["training"]:
-            return self.actions.random(rng, lane.seen.allowed)
+            return self._warm_up(lane, rng)
         # An index lasts as long as the discount looks ahead, so that a long episode tries more than one.
         resample, value_at = self.settings.resample, self.settings.value_at
         has_expired = resample == "step" or (
@@ -125,7 +127,19 @@ class NeuralRun(Run):
             lane.sample = self.draw_index(rng)
         return self.choose(lane.seen, lane.sample, rng)
 
-    def choose(self, seen: Seen, sample: np.ndarray, rng: np.random.Generator) -> int:
+    def _warm_up(self, lane: Lane, rng: np.random.Generator) -> Code:
+        """Forces that are drawn anew at each small step cancel out, and go nowhere."""
+        allowed, chance = lane.seen.allowed, self.settings.warm_up_repeat
+        if (
+            chance
+            and lane.length
+            and rng.random() < chance
+            and (allowed is None or self.actions.allows(allowed, lane.action))
+        ):
+            return lane.action
+        return self.actions.random(rng, allowed)
+
+    def choose(self, seen: Seen, sample: np.ndarray, rng: np.random.Generator) -> Code:
         settings = self.settings
         remaining = max(1 - self.n_steps / settings.epsilon_steps, 0) if settings.epsilon_steps else 0
         if (epsilon := settings.epsilon + (1 - settings.epsilon) * remaining) and rng.random() < epsilon:
@@ -134,7 +148,7 @@ class NeuralRun(Run):
             values = seen.coefficients.dot(sample.T)
         else:
             values = self.learner.forward("sampled", [part[None] for part in seen.encoded], sample)[0]
-        return best_action(values[:, 0] if len(sample) == 1 else values.max(axis=1), seen.allowed)
+        return self.actions.best(values, seen.allowed)
 
     def receive(self, seen: Sequence[Seen]) -> None:
         if self.calibrated:
@@ -142,7 +156,7 @@ class NeuralRun(Run):
                 self.learner.freeze(self.scaler.arrays())
             self.look(seen)
 
-    def store(self, lane: Lane, action: int, outcome: Outcome, arrival: Seen | None) -> None:
+    def store(self, lane: Lane, action: Code, outcome: Outcome, arrival: Seen | None) -> None:
         settings = self.settings
         reward = min(max(outcome.reward, -1.0), 1.0) if settings.clip_rewards else outcome.reward
         lost_a_life = outcome.lives is not None and lane.lives is not None and outcome.lives < lane.lives

@@ -9,7 +9,7 @@ from kerashyper import checks
 from kerashyper.agents.run import Lane, Run
 from kerashyper.agents.tabular.planning import Counts, Planner, TabularSettings
 from kerashyper.archive import Arrays, Groups, Reader
-from kerashyper.envs.actions import best_action
+from kerashyper.envs.actions import MAX_ACTIONS, ActionCodec
 from kerashyper.envs.drivers import Outcome
 from kerashyper.envs.observations import Encoded
 from kerashyper.envs.source import Task
@@ -32,6 +32,11 @@ class TabularRun(Run):
             raise ValueError(
                 f"A tabular agent needs a Discrete observation space, and this is {task.observation_space!s:.200}. "
                 "Use HyperFQI, or number the states with a wrapper."
+            )
+        if not isinstance(self.actions, ActionCodec):
+            raise ValueError(
+                f"A tabular agent needs at most {MAX_ACTIONS:,} discrete actions, and these are "
+                f"{task.action_space!s:.200}. Use HyperFQI."
             )
         n_bytes = 8 * n_states * n_actions * (3 * settings.index_dim + 2 * N_SAMPLES)
         checks.fits_in_memory(f"A table of {n_states:,} states and {n_actions} actions", n_bytes, "Use HyperFQI.")
@@ -65,7 +70,7 @@ class TabularRun(Run):
         return self.choose(lane.seen, lane.sample, rng)
 
     def choose(self, seen: Seen, sample: np.ndarray, rng: np.random.Generator) -> int:
-        return best_action(sample[int(seen.encoded[0])], seen.allowed)
+        return self.actions.best(sample[int(seen.encoded[0]), :, None], seen.allowed)
 
     def receive(self, seen: Sequence[Seen]) -> None:
         for each in seen:
