@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kerashyper import backend, checks
-from kerashyper.envs.actions import DEFAULT_BINS
+from kerashyper.envs.actions import DEFAULT_BINS, Actions, DecoupledActions
 from kerashyper.envs.observations import Part
 from kerashyper.indices import INDEX_NAMES
 from kerashyper.schedules import Schedule, value_at
@@ -77,6 +77,7 @@ class Settings:
     scale_observations: bool = _setting(False, checks.flag, fixed=True)
     scale_prior: bool = _setting(False, checks.flag, fixed=True)
     reward_scale: str | float = _setting(1.0, _auto_or_positive, fixed=True)
+    end_reward_share: float = _setting(1.0, checks.number, fixed=True, low=1e-6, high=1)
     clip_rewards: bool = _setting(False, checks.flag, fixed=True)
     life_loss_is_terminal: bool = _setting(False, checks.flag, fixed=True)
     mixed_precision: bool = _setting(False, checks.flag, fixed=True)
@@ -255,16 +256,28 @@ _FRUGAL = {
     "reset_period": 40_000,
     "shift": 3,
 }
-_CONTINUOUS = {"warm_up_repeat": 0.95, "learning_starts": 1000, "n_step": 3}
+_DECOUPLED = {"updates_per_step": 0.5}
+# Among many bins that are nearly as good as each other, a plain maximum picks out the noise.
+_CONTINUOUS = {
+    "prior_scale": 1.0,
+    "n_step": 3,
+    "double_q": True,
+    "dueling": True,
+    "cap_values": False,
+    "target_period": 16,
+    "end_reward_share": 0.1,
+    "updates_per_step": Schedule(1, 0.25, 50_000),
+    "learning_rate": Schedule(1e-3, 3e-4, 150_000),
+}
 
 
 def has_large_image(parts: list[Part]) -> bool:
     return any(part.kind == "image" and min(part.image_shape[:2]) >= NATURE_MIN_SIDE for part in parts)
 
 
-def preset_settings(preset: str | Preset, parts: list[Part], is_atari: bool, is_continuous: bool = False) -> Settings:
+def preset_settings(preset: str | Preset, parts: list[Part], is_atari: bool, actions: Actions) -> Settings:
     if isinstance(preset, Preset):
-        return preset_settings(preset.name, parts, is_atari, is_continuous).override(preset.changes)
+        return preset_settings(preset.name, parts, is_atari, actions).override(preset.changes)
     checks.choice("preset", preset, PRESETS)
     if preset == "paper":
         settings = _PAPER_PIXELS if has_large_image(parts) else _PAPER
@@ -283,8 +296,10 @@ def preset_settings(preset: str | Preset, parts: list[Part], is_atari: bool, is_
         settings = _AUTO if parts[0].kind == "vector" else replace(_AUTO, target_rate=0.25)
         # Replaying recent steps more speeds up exploring a table, but cost MountainCar a few steps.
         settings = replace(settings, recency=2.0) if parts[0].kind == "state" else settings
-    if is_continuous and preset != "paper":
-        settings = settings.override(_CONTINUOUS)
+        if isinstance(actions, DecoupledActions):
+            settings = settings.override(_CONTINUOUS if any(actions.dimensions.is_binned) else _DECOUPLED)
+    if preset != "paper" and any(actions.dimensions.is_binned):
+        settings = replace(settings, warm_up_repeat=0.95, learning_starts=1000)
     if is_atari:
         settings = replace(settings, clip_rewards=True, life_loss_is_terminal=True, reward_scale=1.0)
     return settings

@@ -19,6 +19,7 @@ REDRAW = bool(os.environ.get("REDRAW"))
 CLAIMS = {
     "index": "agent.score(episodes=1) > 0.98",
     "deep-sea": "scores['HyperFQI'] > 0.98 and visits['Epsilon-greedy'][-1, -1] == 0",
+    "control": "score > -250 and torques[mean.argmax()] < 0",
     "own-env": "len(path) - 1 == 28 and reward == 1",
     "error-bars": "std[100] > 3 * np.median(std[(grid > -3) & (grid < -1)])",
     "atari": "(agent.n_steps_, agent.n_updates_) == (2050, 40)",

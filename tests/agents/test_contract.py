@@ -147,8 +147,7 @@ def test_set_params_reaches_a_run_or_says_that_it_cannot(kind):
 
 BAD_FOR_ALL = [
     ({"env": "CartPolo-v1"}, "CartPolo-v1.*not registered"),
-    ({"env": "Pendulum-v1"}, "continuous.*supports Discrete"),
-    ({"env": Sampled(action_space=gymnasium.spaces.MultiDiscrete([10] * 20))}, "up to 1,024"),
+    ({"env": Sampled(action_space=gymnasium.spaces.Box(0, float("inf")))}, "not bounded"),
     ({"env": None}, "no env"),
     ({"env": 3}, "must be a Gymnasium id"),
     ({"env": lambda: None}, "returned None"),

@@ -189,6 +189,14 @@ def test_an_mlflow_model_has_a_signature_and_an_example_that_its_server_accepts(
     assert served(model, request) == model.predict(model.input_example).tolist()
 
 
+def test_an_mlflow_model_names_the_parts_of_an_action(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    agent = HyperFQI().setup(spaces.Discrete(3), spaces.Dict(gear=spaces.Discrete(2), push=spaces.Box(-1, 1, (2,))))
+    to_mlflow(agent, "model")
+    answer, own = served(mlflow.pyfunc.load_model("model"), '{"inputs": [0, 2]}'), agent.predict([0, 2])
+    assert answer == {"action_gear": own["gear"].tolist(), "action_push": own["push"].tolist()}
+
+
 def test_an_mlflow_model_checks_its_input(monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     contexts = pd.DataFrame({"size": [0.5, 1], "town": ["a", "b"]})

@@ -2,11 +2,12 @@ import csv
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from mlflow import MlflowClient
 
 from kerashyper import load
-from recipes import check_device, classic, deep_sea, deep_sea_study, service, speed, tabular
+from recipes import check_device, classic, control, deep_sea, deep_sea_study, service, speed, tabular
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +72,28 @@ def test_classic_scales_returns_back(store):
     classic.main(["--tasks", "MountainCar-reward-x100", *options])
     rows = csv.DictReader(Path("runs/classic/results.csv").read_text().splitlines())
     assert [(row["agent"], row["return"]) for row in rows] == [("HyperFQI", "-200.0"), ("SB3-DQN", "-200.0")]
+
+
+def test_control_reports_when_a_mark_is_reached_and_skips_what_sac_cannot_do(monkeypatch):
+    monkeypatch.setitem(control.TASKS, "Pendulum", control.Task("Pendulum-v1", 100, mark=-2000))
+    monkeypatch.setitem(control.TASKS, "Shelves", control.Task(control.Shelves, 100))
+    monkeypatch.setattr(control, "CURVE_EPISODES", 1), monkeypatch.setattr(control, "FINAL_EPISODES", 1)
+    control.main(["--tasks", "Pendulum", "Shelves", "--seeds", "0"])
+    rows = csv.DictReader(Path("runs/control/results.csv").read_text().splitlines())
+    assert [(row["agent"], row["steps"], row["steps_to_mark"]) for row in rows] == [
+        ("HyperFQI", "100", "5.0"),
+        ("SB3-SAC", "5", "5.0"),
+        ("random", "0", ""),
+        ("HyperFQI", "100", ""),
+        ("random", "0", ""),
+    ]
+
+
+def test_a_day_of_shelves_by_hand():
+    (env := control.Shelves()).reset(seed=0)
+    env.demand = np.array([0] * 9 + [1000])
+    # Two cases are sold, twenty are bought, two of them beyond the van, and eighteen are left.
+    assert env.step(np.full(10, 2))[1] == pytest.approx(6 - 20 - 2 - 5.4)
 
 
 def test_speed_reports_both_trainers():

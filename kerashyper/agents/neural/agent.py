@@ -79,10 +79,8 @@ class NeuralAgent(Agent[NeuralRun]):
         return NeuralRun(task, seed, settings, checked_torso("torso", self.torso), make)
 
     def _resolve_settings(self, task: Task) -> Settings:
-        is_continuous = any(action_codec(task.action_space, 2).dimensions.is_binned)
-        preset = preset_settings(
-            self.preset, ObservationCodec(task.observation_space).parts, task.is_atari, is_continuous
-        )
+        parts, actions = ObservationCodec(task.observation_space).parts, action_codec(task.action_space, bins=2)
+        preset = preset_settings(self.preset, parts, task.is_atari, actions)
         # The hook sees numbers, and a schedule stays wherever it leaves the number alone.
         adapted = self.adapt_preset(start := preset.at(0))
         kept = {name: getattr(preset, name) for name in SCHEDULED if getattr(adapted, name) == getattr(start, name)}

@@ -163,7 +163,9 @@ class NeuralRun(Run):
         terminal = outcome.terminated or (lost_a_life and settings.life_loss_is_terminal)
         perturbation = self._perturbations.at(self.n_steps, 1)[0, 1:]
         lane.serial = self.replay.add(lane.seen, action, reward, perturbation, arrival, terminal, lane.serial)
-        self.rewards.watch(reward, outcome.terminated)
+        # The ceiling is made from the same rewards, and has to see the whole of each.
+        share = settings.end_reward_share if outcome.terminated and not settings.cap_values else 1
+        self.rewards.watch(reward * share, outcome.terminated)
 
     def learn_on_schedule(self, n_new_steps: int) -> None:
         settings = self.settings
