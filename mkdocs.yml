@@ -11,6 +11,7 @@ nav:
   - Tutorials:
       - tutorials/deep-sea.md
       - tutorials/own-env.md
+      - tutorials/control.md
       - tutorials/error-bars.md
       - tutorials/atari.md
       - tutorials/comparing.md
@@ -18,6 +19,7 @@ nav:
       - tutorials/moderation.md
   - Guides:
       - environments.md
+      - actions.md
       - bandits.md
       - saving.md
       - tracking.md
@@ -25,6 +27,7 @@ nav:
       - family.md
       - atari-study.md
       - shipping.md
+      - serving.md
       - troubleshooting.md
       - backends.md
       - from-sb3.md
@@ -32,6 +35,7 @@ nav:
       - results/index.md
       - results/deep-sea.md
       - results/classic.md
+      - results/control.md
       - results/atari.md
       - results/bandits.md
       - results/speed.md

@@ -178,8 +178,9 @@ def test_the_baselines_learn_from_a_log_of_continuous_actions(kind):
     agent = kind(preset=Preset(bins=3, n_step=1), random_state=0).setup(Aim.observation_space, Aim.action_space)
     rng = np.random.default_rng(0)
     for action in rng.uniform(-1, 1, (200, 2)):
-        agent.observe([0.0], action, action[0] - abs(action[1]), [0.0], terminated=rng.random() < 0.99, learn=False)
-    assert agent.learn(800).act([0.0]).tolist() == [1, 0]
+        cue, ends = rng.uniform(-1, 1, 1), rng.random() < 0.9
+        agent.observe(cue, action, action[0] - abs(action[1]), cue, ends, learn=False)
+    assert agent.learn(800).act([0.3]).tolist() == [1, 0]
 
 
 @pytest.mark.slow
