@@ -38,6 +38,7 @@ nav:
       - results/control.md
       - results/atari.md
       - results/bandits.md
+      - results/error-bars.md
       - results/speed.md
   - Reference:
       - settings.md

@@ -95,6 +95,11 @@ def moments(coefficients: Any, index: str = "gaussian") -> tuple[np.ndarray, np.
     Returns:
         Two NumPy arrays of shape (..., units).
     """
+    coefficients = checked_coefficients(coefficients)
+    return IndexDistribution(index, coefficients.shape[-1] - 1).moments(coefficients)
+
+
+def checked_coefficients(coefficients: Any) -> np.ndarray:
     if keras.ops.is_tensor(coefficients):
         coefficients = keras.ops.convert_to_numpy(coefficients)
     coefficients = np.asarray(coefficients, np.float32)
@@ -102,4 +107,4 @@ def moments(coefficients: Any, index: str = "gaussian") -> tuple[np.ndarray, np.
         raise ValueError(
             f"`coefficients` must have shape (..., units, 1 + index_dim). Received shape {coefficients.shape}"
         )
-    return IndexDistribution(index, coefficients.shape[-1] - 1).moments(coefficients)
+    return coefficients

@@ -11,8 +11,14 @@ from keras import ops
 from kerashyper import checks
 from kerashyper.backend import Tensor
 from kerashyper.indices import unit_vectors
+from kerashyper.losses import perturb
 
 Shape = tuple[int | None, ...]
+
+
+def layer_generator(seed: int | None) -> np.random.Generator:
+    # Python's generator is the one that `keras.utils.set_random_seed` sets for unseeded layers.
+    return np.random.default_rng(random.getrandbits(64) if seed is None else seed)
 
 
 def xavier(rng: np.random.Generator) -> Callable:
@@ -67,8 +73,7 @@ class HypermodelDense(keras.layers.Layer):
     def build(
         self, features_shape: Shape, index_shape: Shape | None = None, prior_features_shape: Shape | None = None
     ) -> None:
-        # Python's generator is the one that `keras.utils.set_random_seed` sets for unseeded layers.
-        rng = np.random.default_rng(random.getrandbits(64) if self.seed is None else self.seed)
+        rng = layer_generator(self.seed)
         columns = self.units * (1 + self.index_dim)
 
         def initializer(draw_spread: Callable) -> Callable:
@@ -83,6 +88,39 @@ class HypermodelDense(keras.layers.Layer):
         draw, draw_prior = initializer(xavier(rng)), initializer(lambda shape: unit_vectors(rng, shape))
         self.kernel = self.add_weight(shape, draw, regularizer=self.kernel_regularizer, name="kernel")
         self.prior_kernel = self.add_weight(prior_shape, draw_prior, trainable=False, name="prior_kernel")
+
+    def solve(self, features: Any, y: Any, noise_scale: float, seed: int | None = None) -> None:
+        """Set the weights to the exact minimum of `HypermodelLoss` for these features, in place of training them.
+
+        With a Gaussian index that is Bayesian linear regression, with N(0, `prior_scale`²) on each weight.
+
+        Args:
+            features: The layer's inputs, of shape (n, width).
+            y: Targets of shape (n,) or (n, units).
+            noise_scale: σ, the standard deviation of the noise in `y`.
+            seed: Seeds the perturbations.
+        """
+        x = np.asarray(ops.convert_to_numpy(features) if ops.is_tensor(features) else features)
+        targets = perturb(y, self.index_dim, noise_scale := checks.positive("noise_scale", noise_scale), seed)
+        if x.ndim != 2 or targets.shape[:2] != (len(x), self.units) or not np.isfinite(x).all():
+            raise ValueError(
+                f"`features` must be finite, of shape (n, width), and `y` of shape (n, {self.units}). "
+                f"Received shapes {x.shape} and {np.shape(y)}"
+            )
+        if not self.built:
+            self.build(x.shape)
+        prior = checks.positive("prior_scale", self.prior_scale) * self.prior_kernel.numpy().astype(np.float64)
+        if not x.shape[1] == self.kernel.shape[0] == len(prior):
+            raise ValueError(f"`solve` needs the layer and its prior both to read these {x.shape[1]} features.")
+        centred = prior.reshape(len(prior), self.units, -1).copy()
+        centred[..., 0] = 0
+        centred, x = centred.reshape(prior.shape), x.astype(np.float64)
+        residuals, penalty = targets.reshape(len(x), -1) - x @ centred, (noise_scale / self.prior_scale) ** 2
+        if len(x) < x.shape[1]:
+            change = x.T @ np.linalg.solve(x @ x.T + penalty * np.eye(len(x)), residuals)
+        else:
+            change = np.linalg.solve(x.T @ x + penalty * np.eye(x.shape[1]), x.T @ residuals)
+        self.kernel.assign(((centred + change - prior) / self.posterior_scale).astype(self.kernel.dtype))
 
     def learnt(self, features: Tensor) -> Tensor:
         """The learnt part of the coefficients."""

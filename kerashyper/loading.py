@@ -22,7 +22,12 @@ BANDITS = {"HyperBandit": HyperBandit, "LinearHyperBandit": LinearHyperBandit}
 
 
 def load(
-    path: FilePath, *, env: Any = None, custom_objects: dict[str, Any] | None = None, torso: Callable | None = None
+    path: FilePath,
+    *,
+    env: Any = None,
+    custom_objects: dict[str, Any] | None = None,
+    torso: Callable | None = None,
+    transformer: Any = None,
 ) -> Any:
     """Open an agent that `save` or `Checkpoint` wrote, on any backend. No pickle or code in the file is run.
 
@@ -33,6 +38,7 @@ def load(
         custom_objects: The custom Keras classes and functions that the torso uses, and the class of a
             method of your own, by name.
         torso: The function that made the torso, for one that Keras cannot rebuild safely, as with `Lambda`.
+        transformer: A bandit's fitted transformer, for one that holds your own functions or classes.
 
     Raises:
         ValueError: The file is cut short, altered, of a newer format, or not an agent.
@@ -46,7 +52,9 @@ def load(
         elif torso is not None:
             raise ValueError("it was saved without a torso of its own, so `torso=` cannot be used")
         if kind in BANDITS.values():
-            return _restored(kind(**params), torso, reader)
+            return _restored(kind(**params, transformer=transformer), torso, reader)
+        if transformer is not None:
+            raise ValueError("it is an agent, and only a bandit takes `transformer=`")
         saved_id, env_kwargs = manifest["env"]["id"], None
         # Any other id might be "module:Id", which imports the module.
         if restores_id := saved_id in gymnasium.registry and (env is None or env == saved_id):

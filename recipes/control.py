@@ -95,7 +95,8 @@ def run(name: str, task: Task, seed: int, args: argparse.Namespace) -> dict[str,
                 result |= {"steps_to_mark": result["steps"], "seconds_to_mark": result["seconds"]}
             if name == SAC and ("steps_to_mark" in result or result["seconds"] > args.sac_seconds):
                 break
-        return result | {"final_return": play(env, policy, FINAL_EPISODES, EVALUATION_SEED)}
+        final = play(env, policy, FINAL_EPISODES, EVALUATION_SEED)
+    return result | {"final_return": final}
 
 
 def main(argv: list[str] | None = None) -> None:

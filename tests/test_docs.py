@@ -21,10 +21,10 @@ CLAIMS = {
     "deep-sea": "scores['HyperFQI'] > 0.98 and visits['Epsilon-greedy'][-1, -1] == 0",
     "control": "score > -250 and torques[mean.argmax()] < 0",
     "own-env": "len(path) - 1 == 28 and reward == 1",
-    "error-bars": "std[100] > 3 * np.median(std[(grid > -3) & (grid < -1)])",
+    "error-bars": "(abs(mean - curve(grid)) < 2 * std).mean() > 0.9 and information[1] > 5 * information[0]",
     "atari": "(agent.n_steps_, agent.n_updates_) == (2050, 40)",
     "comparing": "tables['by_env'].set_index(['env', 'agent'])['mean']['DeepSea-12'].round().tolist() == [0, 1]",
-    "bandit": "rows.chance[-1000:].mean() > everyone.mean(axis=0).max() + 0.08 and abs(gift_rate - 0.25) < 0.1",
+    "bandit": "rows.chance[-1000:].mean() > everyone.mean(axis=0).max() + 0.08 and abs(gift.value - 0.25) < 0.06",
     "moderation": "accuracies[-1] > 0.95 and leaked[-1] < 30",
     "shipping": "all((each == agent.predict(observations)).all() for each in (from_keras, from_onnx, from_mlflow))",
 }

@@ -255,7 +255,7 @@ class Agent(Estimator[AnyRun]):
         masks = [None] * len(rows) if action_masks is None else action_masks
         if len(masks) != len(rows):
             raise ValueError(f"There are {len(rows)} observations, but {len(masks)} action masks.")
-        means = self._moments(rows)[0][..., None] if rows else []
+        means: Any = self._moments(rows)[0][..., None] if rows else []
         return run.actions.decode_batch(list(map(run.actions.best, means, map(run.actions.mask, rows, masks))))
 
     def q_values(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -2,5 +2,6 @@
 
 from kerashyper.bandits.bandit import Bandit
 from kerashyper.bandits.estimators import HyperBandit, LinearHyperBandit
+from kerashyper.bandits.off_policy import Estimate, estimate_value
 
-__all__ = ["Bandit", "HyperBandit", "LinearHyperBandit"]
+__all__ = ["Bandit", "Estimate", "HyperBandit", "LinearHyperBandit", "estimate_value"]

@@ -2,15 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date, time, timedelta
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from kerashyper.bandits import spellings
 from kerashyper.bandits.arms import plain
+from kerashyper.bandits.tables import FROM_ARROW, Table
 
 MAX_CATEGORIES = 1_000
 MAX_SIZE = 1e30  # Differences of such numbers still fit in float32, and their squares in float64.
@@ -19,29 +22,11 @@ MAX_SIZE = 1e30  # Differences of such numbers still fit in float32, and their s
 class Rows(NamedTuple):
     """A checked table: its numbers, (n, ...), and its categories' names, (n, columns), with None for missing."""
 
-    numbers: np.ndarray
+    numbers: np.ndarray | sparse.csr_array
     categories: np.ndarray
 
     def take(self, rows: Any) -> "Rows":
         return Rows(self.numbers[rows], self.categories[rows])
-
-
-def as_table(data: Any, what: str) -> pd.DataFrame | np.ndarray:
-    """A DataFrame, or an array with at least two axes."""
-    if isinstance(data, pd.DataFrame):
-        return data
-    if isinstance(data, list) and data and isinstance(data[0], Mapping):
-        return pd.DataFrame(data)
-    try:
-        array = np.asarray(data.toarray() if hasattr(data, "toarray") else data)
-    except ValueError as error:
-        raise ValueError(f"The rows of `{what}` must all have the same length.") from error
-    if array.ndim < 2 and array.size:
-        is_text = all(isinstance(item, str) for item in array.flat)
-        advice = "Encode texts first: see kerashyper.text." if is_text else "Put a single row in a list."
-        raise ValueError(f"`{what}` must have shape (rows, features). Received shape {array.shape}. {advice}")
-    # NumPy turns the numbers of a mixed list into strings.
-    return np.array(data, object) if array.dtype.kind in "US" else array
 
 
 @dataclass
@@ -66,22 +51,30 @@ class Columns:
 
     def __post_init__(self) -> None:
         self._numeric = np.delete(np.arange(self.shape[0]), self.categorical)
-        self._slots = {(column, category): slot for slot, (column, category) in enumerate(self.known)}
+        self._slots: dict[tuple[int, str], int] = {}
+        self._spellings: list[dict[str, str]] = [{} for _ in self.categorical]
+        known, self.known = self.known, []
+        self.add([(column, category) for column, category in known])
 
     @classmethod
-    def of(cls, table: pd.DataFrame | np.ndarray, what: str, all_categories: bool) -> "Columns":
+    def of(cls, table: Table, what: str, all_categories: bool) -> "Columns":
         """With `all_categories`, those in the cells are known from the start, as declared ones always are."""
-        if isinstance(table, np.ndarray) and (table.dtype != object or table.ndim > 2):
+        if not isinstance(table, pd.DataFrame) and (table.dtype != object or table.ndim > 2):
             return cls(what, None, list(table.shape[1:]), [], [], table.dtype == np.uint8 and table.ndim > 2)
         frame = pd.DataFrame(table)
         names = _names(frame, what) if isinstance(table, pd.DataFrame) else None
         series = [column for _, column in frame.items()]
+        if names and len(names) == 1 and {";", "\t"} & set(str(names[0])):
+            raise ValueError(
+                f"`{what}` has the single column {names[0]!r:.80}, as if a file had been read with the wrong "
+                "separator. Give read_csv the right `sep`."
+            )
         categorical = [at for at, column in enumerate(series) if _holds_categories(column, what)]
         columns = cls(what, names, [len(series)], categorical, [])
         known: list = [
             (number, _category(category))
             for number, at in enumerate(categorical)
-            if isinstance(series[at].dtype, pd.CategoricalDtype)
+            if _is_declared(series[at])
             for category in series[at].cat.categories
         ]
         if all_categories:
@@ -95,23 +88,42 @@ class Columns:
     def width(self) -> int:
         return math.prod(self.shape) - len(self.categorical) + len(self.known)
 
-    def check(self, table: pd.DataFrame | np.ndarray) -> Rows:
-        cells = self._cells(table) if isinstance(table, pd.DataFrame) else table
+    def check(self, table: Table) -> Rows:
+        cells: Any = self._cells(table) if isinstance(table, pd.DataFrame) else table
         if list(cells.shape[1:]) != self.shape:
             raise ValueError(
                 f"Each row of `{self.what}` must have shape {tuple(self.shape)}, as before. "
                 f"Received shape {cells.shape}"
             )
         if not self.categorical:
-            return Rows(self._numbers(cells), np.empty((len(cells), 0), object))
-        categories = [[_category(cell) for cell in row] for row in cells[:, self.categorical].tolist()]
-        shape = len(cells), len(self.categorical)
-        return Rows(self._numbers(cells[:, self._numeric]), np.array(categories, object).reshape(shape))
+            return Rows(self._numbers(cells), np.empty((cells.shape[0], 0), object))
+        cells = cells.toarray() if sparse.issparse(cells) else cells
+        categories = [self._categories(number, cells[:, at].tolist()) for number, at in enumerate(self.categorical)]
+        return Rows(self._numbers(cells[:, self._numeric]), np.array(categories, object).T)
+
+    def _categories(self, number: int, cells: list) -> list[str | None]:
+        """Each cell's category, in the spelling that was met first."""
+        names, new = [_category(cell) for cell in cells], dict[str, str]()
+        known = self._spellings[number]
+        respelt = {}
+        for name, cell in dict(zip(names, cells, strict=True)).items():
+            if name is None or (number, name) in self._slots:
+                continue
+            form = spellings.plain_form(name)
+            respelt[name] = known.get(form) or new.setdefault(form, name)
+            if form not in known and (rival := spellings.rival_of(name, isinstance(cell, str), known.values())):
+                raise ValueError(
+                    f"{self._column(self.categorical[number])} has {plain(cell)!r:.80}, where it has had categories "
+                    f"such as {rival!r:.80}. Give them as they were given before."
+                )
+        return [respelt.get(name, name) if name is not None else None for name in names]
 
     def _cells(self, frame: pd.DataFrame) -> np.ndarray:
         names = frame.columns.tolist()
         if names == (list(range(len(names))) if self.names is None else self.names):
             return frame.to_numpy()
+        if self.names is None and frame.attrs.get(FROM_ARROW):
+            return frame.to_numpy()  # Earlier releases took these by position, and saved no names.
         if self.names is None:
             raise ValueError(
                 f"`{self.what}` first came as an array, so the column {names[0]!r} and the rest cannot be matched by "
@@ -127,19 +139,22 @@ class Columns:
             raise ValueError(f"`{self.what}` {' and '.join(faults)}.")
         return frame.to_numpy()[:, [positions[name] for name in self.names]]
 
-    def _numbers(self, cells: np.ndarray) -> np.ndarray:
+    def _numbers(self, cells: Any) -> Any:
         if self.is_pixels:
             if cells.dtype != np.uint8:
                 raise ValueError(f"`{self.what}` must be uint8 images, as before. Received dtype {cells.dtype}")
             return cells
-        numbers = as_floats(cells)
-        if not (valid := np.abs(numbers) <= MAX_SIZE).all():
-            place = np.unravel_index(np.argmin(valid), valid.shape)
-            raise ValueError(
-                f"{self._column(self._numeric[place[1]])} has {plain(cells[place])!r:.80} in row {place[0]}, where a "
-                f"number of size at most {MAX_SIZE:g} is needed. Fill in missing values first."
-            )
-        return numbers
+        is_sparse = sparse.issparse(cells)
+        numbers = cells if is_sparse else as_floats(cells)
+        if (valid := np.abs(numbers.data if is_sparse else numbers) <= MAX_SIZE).all():
+            return numbers
+        first = np.argmin(valid)
+        place = tuple(at[first] for at in cells.tocoo().coords) if is_sparse else np.unravel_index(first, valid.shape)
+        cure = "Replace the text with a number." if isinstance(cells[place], str) else "Fill in missing values first."
+        raise ValueError(
+            f"{self._column(self._numeric[place[1]])} has {plain(cells[place])!r:.80} in row {place[0]}, where a "
+            f"number of size at most {MAX_SIZE:g} is needed. {cure}"
+        )
 
     def _column(self, at: int) -> str:
         return f"Column {int(at) if self.names is None else self.names[at]!r} of `{self.what}`"
@@ -155,6 +170,16 @@ class Columns:
         for pair, row in first_rows.items():
             new.setdefault(row, []).append(pair)
         return new
+
+    def check_no_ids(self, pairs: list[tuple[int, str]], n_rows: int, table: Table) -> None:
+        """Ids that arrive a few rows at a time show only after `n_rows` in all."""
+        for number, count in Counter(number for number, _ in pairs).items():
+            at = self.categorical[number]
+            is_declared = self.names and isinstance(table, pd.DataFrame) and _is_declared(table.get(self.names[at]))
+            if len(self._spellings[number]) + count >= n_rows >= spellings.ID_ROWS and not is_declared:
+                raise ValueError(
+                    f"{self._column(at)} {spellings.IDS} To go on with what has been learnt, fill it with None."
+                )
 
     def check_room(self, pairs: list[tuple[int, str]], can_grow: bool = True) -> None:
         if pairs and not can_grow:
@@ -173,9 +198,10 @@ class Columns:
     def add(self, pairs: list[tuple[int, str]]) -> None:
         for pair in pairs:
             self._slots[pair] = len(self.known)
+            self._spellings[pair[0]].setdefault(spellings.plain_form(pair[1]), pair[1])
             self.known.append(list(pair))
 
-    def encode(self, rows: Rows) -> np.ndarray:
+    def encode(self, rows: Rows) -> Any:
         """A category that is missing or not known sets no feature."""
         if not self.categorical:
             return rows.numbers
@@ -219,8 +245,12 @@ def _names(frame: pd.DataFrame, what: str) -> list:
     return names
 
 
+def _is_declared(column: pd.Series | None) -> bool:
+    return column is not None and isinstance(column.dtype, pd.CategoricalDtype)
+
+
 def _holds_categories(column: pd.Series, what: str) -> bool:
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    if _is_declared(column):
         return True
     if column.dtype.kind in "biuf":
         return False
@@ -229,11 +259,16 @@ def _holds_categories(column: pd.Series, what: str) -> bool:
         raise ValueError(f"{name} is empty, so it could hold numbers or categories. Give it a dtype.")
     if cells and all(isinstance(cell, Real | np.bool_) or hasattr(cell, "as_integer_ratio") for cell in cells):
         return False
+    if cells and isinstance(cells[0], date | time | timedelta):
+        raise ValueError(f"{name} {spellings.DATES}")
     if 2 * sum(math.isfinite(_float(cell)) for cell in cells) > len(cells):
+        text = next((cell for cell in cells if math.isnan(_float(cell))), cells[0])
         raise ValueError(
-            f"{name} holds numbers as text, or mixed with text. Convert it with pandas.to_numeric, or with "
-            ".astype('category') if they are codes."
+            f"{name} holds numbers as text, or mixed with text such as {text!r:.40}. Convert it with "
+            "pandas.to_numeric, or with .astype('category') if they are codes."
         )
     if others := [cell for cell in cells if not isinstance(cell, str)]:
         raise ValueError(f"{name} holds {others[0]!r:.80}, but a column must be all numbers or all categories.")
+    if fault := spellings.fault_of(cells, may_be_unique=what == "arm_features"):
+        raise ValueError(f"{name} {fault}")
     return True

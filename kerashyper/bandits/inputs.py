@@ -5,9 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from kerashyper.bandits.arms import Arms, plain
-from kerashyper.bandits.columns import MAX_SIZE, Columns, Rows, as_floats, as_table
+from kerashyper.bandits.columns import MAX_SIZE, Columns, Rows, as_floats
+from kerashyper.bandits.hashed import FOLDED_WIDTH, SparseRows
+from kerashyper.bandits.tables import as_table
+
+MOST_DENSE = 2048  # Sparse inputs that are wider than this, products included, stay sparse.
 
 
 class Call(NamedTuple):
@@ -23,6 +28,10 @@ class Call(NamedTuple):
     features: Any = None
     stride: int = 0
 
+    @property
+    def n_rows(self) -> int:
+        return self.contexts.shape[0]
+
     @classmethod
     def read(cls, contexts: Any, arm_features: Any, named: Arms | None, n_rows: int = 1) -> "Call":
         """`n_rows` counts only if nothing else tells it."""
@@ -35,7 +44,7 @@ class Call(NamedTuple):
         if named is not None:
             return cls(np.zeros((n_rows, 0)) if contexts is None else contexts, named)
         features, stride = as_table(arm_features, "arm_features"), 0
-        if features.ndim > 3 or not features.size:
+        if features.ndim > 3 or not np.prod(features.shape):
             raise ValueError(
                 "`arm_features` must have shape (arms, features) or (rows, arms, features), and not be empty. "
                 f"Received shape {features.shape}"
@@ -43,9 +52,11 @@ class Call(NamedTuple):
         if features.ndim == 3:
             n_rows, stride, width = features.shape
             features = np.reshape(features, (-1, width))
-            if contexts is not None and len(contexts) != n_rows:
-                raise ValueError(f"There are {len(contexts)} contexts, but `arm_features` has {n_rows} sets of arms.")
-        names = features.index if isinstance(features, pd.DataFrame) else stride or len(features)
+            if contexts is not None and contexts.shape[0] != n_rows:
+                raise ValueError(
+                    f"There are {contexts.shape[0]} contexts, but `arm_features` has {n_rows} sets of arms."
+                )
+        names = features.index if isinstance(features, pd.DataFrame) else stride or features.shape[0]
         arms = Arms(names, "The index of `arm_features`")
         return cls(np.zeros((n_rows, 0)) if contexts is None else contexts, arms, features, stride)
 
@@ -57,14 +68,27 @@ def checked_column(values: Any, what: str) -> np.ndarray:
     return column.reshape(-1)
 
 
-def checked_rewards(rewards: Any) -> np.ndarray:
+def feedback(arms: Any, rewards: Any) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+    """The number of rows, and the row, arm and reward of each choice. In slates, NaN means no feedback."""
+    arms, rewards = (each if isinstance(each, np.ndarray) else np.array(each, object) for each in (arms, rewards))
+    if arms.ndim != 2 or arms.shape[1] == 1:
+        arms, rewards = checked_column(arms, "arms"), checked_rewards(rewards)
+        return len(arms), np.arange(len(arms)), arms, rewards
+    if rewards.shape != arms.shape:
+        raise ValueError(f"Slates of shape {arms.shape} need rewards of that shape. Received shape {rewards.shape}")
+    is_known = ~pd.isna(rewards)
+    rows = np.nonzero(is_known)[0]
+    return len(arms), rows, arms[is_known], checked_rewards(rewards[is_known], rows)
+
+
+def checked_rewards(rewards: Any, rows: np.ndarray | None = None) -> np.ndarray:
     column = checked_column(rewards, "rewards")
     numbers = as_floats(column).astype(np.float64)
     if not (valid := np.abs(numbers) <= MAX_SIZE).all():
-        row = np.argmin(valid)
+        at = np.argmin(valid)
         raise ValueError(
-            f"The reward in row {row} is {plain(column[row])!r:.80}, where a number of size at most {MAX_SIZE:g} is "
-            "needed. Leave out the rows whose rewards have not arrived."
+            f"The reward in row {at if rows is None else rows[at]} is {plain(column[at])!r:.80}, where a number of "
+            f"size at most {MAX_SIZE:g} is needed. Leave out the rows whose rewards have not arrived."
         )
     return numbers
 
@@ -74,22 +98,31 @@ class Inputs:
 
     Each entry is the product of one of (1, context) and one of (1, features). A network needs only the entries
     with a 1. A linear model needs them all (`crossed`), or the context could not change which arm is best.
+    With `is_sparse` they are not joined, and the model forms the products that are not zero.
     """
 
-    def __init__(self, contexts: Columns, features: Columns | None, crossed: bool, sizes: list | None = None) -> None:
-        self.contexts, self.features, self._crossed = contexts, features, crossed
+    def __init__(
+        self, contexts: Columns, features: Columns | None, crossed: bool, sizes: list | None, is_sparse: bool
+    ) -> None:
+        self.contexts, self.features, self._crossed, self.is_sparse = contexts, features, crossed, is_sparse
         self._sizes = sizes or [self._size()]
         self._pairs: np.ndarray | None = None
 
     @classmethod
     def of(cls, call: Call, crossed: bool, can_grow: bool) -> "Inputs":
         features = None if call.features is None else Columns.of(call.features, "arm_features", not can_grow)
-        return cls(Columns.of(call.contexts, "contexts", not can_grow), features, crossed)
+        inputs = cls(Columns.of(call.contexts, "contexts", not can_grow), features, crossed, None, False)
+        has_sparse = sparse.issparse(call.contexts) or sparse.issparse(call.features)
+        inputs.is_sparse = has_sparse and can_grow and inputs.width() > MOST_DENSE
+        return inputs
 
     def _size(self) -> list[int]:
         return [self.contexts.width, self.features.width if self.features else 0]
 
     def width(self, more_contexts: int = 0, more_features: int = 0) -> int:
+        """Of a model's dense input."""
+        if self.is_sparse:
+            return FOLDED_WIDTH * (1 + bool(self.features))
         contexts, features = self._size()
         contexts, features = contexts + more_contexts, features + more_features
         return contexts + features + self._crossed * contexts * features
@@ -106,14 +139,18 @@ class Inputs:
             self._sizes.append(self._size())
             self._pairs = None
 
-    def join(self, contexts: Rows, features: Rows | None, places: np.ndarray) -> np.ndarray:
+    def join(self, contexts: Rows, features: Rows | None, places: np.ndarray) -> Any:
         """One input a context; or with features, one for each of the rows `places`, of shape (contexts, arms)."""
         x = self.contexts.encode(contexts)
+        if self.is_sparse:
+            described = self.features.encode(features) if self.features and features else None
+            return SparseRows(_as_sparse(x), None if described is None else _as_sparse(described), places)
+        x = _as_dense(x)
         if self.features is None or features is None:
             return x
         if self._pairs is None:
             self._pairs = self._list_pairs()
-        left, right = _with_one(x), _with_one(self.features.encode(features.take(places.ravel())))
+        left, right = _with_one(x), _with_one(_as_dense(self.features.encode(features.take(places.ravel()))))
         right = right.reshape(*places.shape, -1)
         return (left[:, None, self._pairs[0]] * right[:, :, self._pairs[1]]).reshape(places.size, -1)
 
@@ -127,12 +164,21 @@ class Inputs:
 
     def describe(self) -> dict[str, Any]:
         features = asdict(self.features) if self.features else None
-        return {"contexts": asdict(self.contexts), "arm_features": features, "sizes": self._sizes}
+        tables = {"contexts": asdict(self.contexts), "arm_features": features}
+        return tables | {"sizes": self._sizes, "is_sparse": self.is_sparse}
 
     @classmethod
     def restore(cls, saved: dict[str, Any], crossed: bool) -> "Inputs":
         features = Columns(**saved["arm_features"]) if saved["arm_features"] else None
-        return cls(Columns(**saved["contexts"]), features, crossed, saved["sizes"])
+        return cls(Columns(**saved["contexts"]), features, crossed, saved["sizes"], saved.get("is_sparse", False))
+
+
+def _as_sparse(x: Any) -> sparse.csr_array:
+    return x if sparse.issparse(x) else sparse.csr_array(x.reshape(len(x), -1), dtype=np.float64)
+
+
+def _as_dense(x: Any) -> np.ndarray:
+    return x.toarray() if sparse.issparse(x) else x
 
 
 def _with_one(x: np.ndarray) -> np.ndarray:

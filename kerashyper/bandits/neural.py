@@ -1,4 +1,4 @@
-"""The neural bandit's model: what it remembers, and when it learns."""
+"""The neural bandit's network: what it remembers, and when it learns."""
 
 import math
 from dataclasses import asdict
@@ -21,18 +21,21 @@ from kerashyper.settings import Settings
 DEFAULT_ROWS, DEFAULT_BYTES = 100_000, 1 << 30
 MAX_WIDTH = 1_000_000
 NOISE_WINDOW, CALIBRATION_ROWS = 500, 512
-DEFAULT_RATE, DEFAULT_RATE_WITH_TORSO, RATE_STEPS = 5e-3, 1e-3, 200
+DEFAULT_RATE, DEFAULT_RATE_WITH_TORSO, RATE_STEPS = 3e-3, 1e-3, 200
 DECAY = 60.0
-_COUNTERS = ("n_errors", "updates_owed", "squared_error", "calibrate_at")
+BLOCK = 16
+# Up to so many rows, so many updates for each. Early rows teach the most, and there are few of them.
+DEFAULT_UPDATES = ((512, 8), (2048, 4), (math.inf, 1))
+_COUNTERS = ("n_errors", "updates_owed", "squared_error", "calibrate_at", "n_remembered")
 
 
 class Neural:
-    """Learns row by row from a replay, so the weights do not depend on how the rows were batched."""
+    """Learns from a replay, on a schedule that counts rows, so the weights do not depend on how they were batched."""
 
     def __init__(
         self, shape: tuple[int, ...], is_pixels: bool, n_outputs: int, settings: Bunch, seed: np.random.SeedSequence
     ) -> None:
-        self.settings, self._n_outputs = settings, n_outputs
+        self.settings, self._n_outputs, self.n_remembered = settings, n_outputs, 0.0
         names = ("weights", "perturbations", "batches")
         self.rngs = dict(zip(names, map(np.random.default_rng, seed.spawn(3)), strict=True))
         self.n_errors = self.calibrate_at = 0
@@ -45,7 +48,8 @@ class Neural:
         self._build()
         # Scaled ids would be other ids.
         takes_ids = any(weight.name == "embeddings" for weight in self.learner.network.torso.weights)
-        is_scaled = len(shape) == 1 and not takes_ids if settings.scale_contexts is None else settings.scale_contexts
+        self.takes_amounts = len(shape) == 1 and not takes_ids
+        is_scaled = self.takes_amounts if settings.scale_contexts is None else settings.scale_contexts
         if is_scaled and len(shape) > 1:
             raise ValueError(f"`scale_contexts=True` needs flat contexts, but each has shape {shape}.")
         self.scaler = ContextScaler(shape[0], limits_length=self.can_grow) if is_scaled else None
@@ -60,7 +64,6 @@ class Neural:
 
     def configure(self, settings: Bunch) -> None:
         self.settings = settings
-        self.rows_a_call = min(math.ceil(4 / settings.updates_per_step), 64)  # Acting waits for each call.
         self.learner.freeze({"prior_gain": np.array(settings.prior_scale, np.float32)})
 
     def _capacity(self, width: int) -> int:
@@ -80,14 +83,25 @@ class Neural:
         if width > self._part.shape[0]:
             self._resize(max(128, 1 << (width - 1).bit_length()) if width < 1024 else width + 256)
 
+    def add_outputs(self, count: int) -> None:
+        self._n_outputs += count
+        self._resize(self._part.shape[0])
+
+    def forget(self, kept: float) -> None:
+        """Batches then come from the newest rows alone, and the learning rate is as it was after so many."""
+        self.n_remembered = max(self.n_remembered * kept, 1.0)
+
     def _resize(self, width: int) -> None:
         narrow, old = self.learner.arrays(), self.replay
-        self._part = self._part._replace(shape=(width,))
+        self._part = self._part._replace(shape=(width, *self._part.shape[1:]))
         self._build()
-        # The new inputs keep their fresh weights.
+        # The new inputs and outputs keep their fresh weights.
         for name, array in (wide := self.learner.arrays()).items():
             array[tuple(map(slice, narrow[name].shape))] = narrow[name]
         self.learner.restore(wide)
+        if self.replay.layout == old.layout:
+            self.replay = old
+            return
         for slot in old.oldest_first()[-self.replay.capacity :]:
             (context,), arm, (reward,), perturbation, *_ = old.steps_at(slot)
             self.replay.add(Seen([self._fitting(context[None], 1)[0]]), arm, reward, perturbation)
@@ -124,16 +138,31 @@ class Neural:
         given = self.settings.noise_scale
         return math.sqrt(self.squared_error) * self.rewards.unit / 2 if given is None else given
 
-    def learn(self, x: np.ndarray, outputs: np.ndarray, rewards: np.ndarray) -> None:
-        perturbations = unit_vectors(self.rngs["perturbations"], (len(x), self.settings.index_dim))
-        for context, output, reward, z in zip(self._fitting(x, len(x)), outputs, rewards, perturbations, strict=True):
-            slot = (self.replay.add(Seen([context]), output, reward, z) - 1) % self.replay.capacity
-            self.rewards.watch(float(reward))
-            if self.scaler and self.rewards.count >= self.calibrate_at:
-                self._calibrate(self.scaler)
-            n_updates, self.updates_owed = divmod(self.updates_owed + self.settings.updates_per_step, 1)
-            for number in range(int(n_updates)):
-                self._update(newest=None if number else slot)
+    def store(self, context: np.ndarray, output: int, reward: float) -> None:
+        (perturbation,) = unit_vectors(self.rngs["perturbations"], (1, self.settings.index_dim))
+        self.replay.add(Seen([self._fitting(context[None], 1)[0]]), output, reward, perturbation)
+        self.rewards.watch(reward)
+        self.n_remembered += 1
+
+    def newest(self, count: int) -> np.ndarray:
+        """The slots of the last rows that were stored."""
+        return np.arange(self.replay.n_steps - min(count, len(self.replay)), self.replay.n_steps) % self.replay.capacity
+
+    def train(self, slots: np.ndarray) -> None:
+        """Make the updates that these new rows call for."""
+        if self.scaler and self.rewards.count >= self.calibrate_at:
+            self._calibrate(self.scaler)
+        n_updates, self.updates_owed = divmod(self.updates_owed + len(slots) * self._updates_per_step, 1)
+        # Each size of call is compiled anew.
+        blocks, rest = divmod(int(n_updates), BLOCK)
+        for number, size in enumerate([BLOCK] * blocks + [4] * (rest // 4) + [1] * (rest % 4)):
+            self._update(size, slots[:0] if number else slots[-size:])
+
+    @property
+    def _updates_per_step(self) -> float:
+        if self.settings.updates_per_step is not None or self.settings.torso is not None:
+            return self.settings.updates_per_step or 1.0
+        return next(updates for most, updates in DEFAULT_UPDATES if self.n_remembered <= most)
 
     def _calibrate(self, scaler: ContextScaler) -> None:
         count = self.rewards.count
@@ -147,22 +176,24 @@ class Neural:
     def _first_rate(self) -> float:
         return self.settings.learning_rate or (DEFAULT_RATE if self.settings.torso is None else DEFAULT_RATE_WITH_TORSO)
 
-    def _update(self, newest: int | None) -> None:
-        settings, unit = self.settings, self.rewards.unit
-        rows = (self.rngs["batches"].random((1, settings.batch_size)) * len(self.replay)).astype(np.intp)
-        if newest is not None:
-            rows[0, 0] = newest
+    def _update(self, n_updates: int, newest: np.ndarray) -> None:
+        settings, unit, n_rows = self.settings, self.rewards.unit, len(self.replay)
+        window = min(math.ceil(self.n_remembered), n_rows)
+        rows = (self.rngs["batches"].random((n_updates, settings.batch_size)) * window).astype(np.intp)
+        if window < n_rows:
+            rows = (self.replay.n_steps - 1 - rows) % self.replay.capacity
+        rows[n_updates - len(newest) :, 0] = newest
         batch = self.replay.steps_at(rows)
         returns = ((batch.returns - self.rewards.centre) / unit).astype(np.float32)
         batch = batch._replace(observations=[self._scaled(batch.observations[0])], returns=returns)
-        count = min(self.rewards.count, self.replay.capacity)
-        rate = self._first_rate * max(math.sqrt(RATE_STEPS / (RATE_STEPS + self.rewards.count)), 0.1)
+        count = min(self.n_remembered, self.replay.capacity)
+        rate = self._first_rate * max(math.sqrt(RATE_STEPS / (RATE_STEPS + self.n_remembered)), 0.1)
         # A bandit that was saved without its rows would otherwise forget the rest while fitting the first few new ones.
         rate *= min(len(self.replay) / min(count, CALIBRATION_ROWS), 1)
         # Noisy rewards need weight decay and clean ones are hurt by it. A user's torso may be pretrained, so gets none.
         decay = DECAY * self.squared_error**2 / count if settings.torso is None else None
         self.learner.learn(batch, Scalars(rate, self.noise_scale / unit, weight_decay=decay), self.rngs["batches"])
-        if newest is not None and math.isfinite(error := self.learner.figure("error")):
+        if len(newest) and math.isfinite(error := self.learner.figure("error")):
             self.n_errors += 1
             self.squared_error += (min(error**2, 1) - self.squared_error) / min(self.n_errors + 1, NOISE_WINDOW)
 
@@ -170,6 +201,7 @@ class Neural:
         return {
             "noise_scale": self.noise_scale,
             "learning_rate": self._first_rate,
+            "updates_per_step": self._updates_per_step,
             "buffer_size": self.replay.capacity,
             "scale_contexts": self.scaler is not None,
         }
@@ -190,7 +222,8 @@ class Neural:
             self._resize(saved["shape"][0])
         if reader.manifest["version"] < 3:
             migrations.upgrade_bandit(reader, self.learner, self.replay)
-        vars(self).update({name: saved["counters"][name] for name in _COUNTERS})
+        counters = {"n_remembered": saved["rewards"]["count"]} | saved["counters"]
+        vars(self).update({name: counters[name] for name in _COUNTERS})
         self.rewards, arrays = RewardScaler(**saved["rewards"]), self.arrays(with_replay=False)
         self.learner.restore(reader.read_into("learner", arrays["learner"]))
         reader.read_into("scaler", arrays["scaler"])

@@ -7,23 +7,31 @@ from sklearn.utils import Bunch
 
 from kerashyper import checks
 from kerashyper.archive import Groups, Reader
+from kerashyper.bandits.relevance import estimate_penalties
 from kerashyper.indices import unit_vectors
 
 # Rounding errors build up in an inverse that is only ever corrected.
 UPDATES_BEFORE_INVERTING = 2000
 # Residuals hold the model's misfit as well as the noise, and exploring does not shrink the misfit.
 NOISE_SHARE = 0.75
+POOLED_ROWS = 100  # An arm's variance starts at that of all arms, with the weight of so many rows.
+FEWEST_COUNTS = 0.1  # Forgetting stops here, so that an arm that is never played keeps a finite spread.
+
+
+def reward_span(reward_range: np.ndarray) -> float:
+    low, high = reward_range.tolist()
+    return high - low if high > low else (abs(high) if high == low else 0) or 1.0
 
 
 class Ridge:
     """One ridge regression an output, of the targets (r, z) on x, where z is a random unit vector for each row.
 
-    With the precision Λ = λS² + Σ x xᵀ, the features' scales S and random unit rows Z₀, the coefficients are
+    With the precision Λ = λS² + Σ x xᵀ, the features' scales S and penalties λ, and random unit rows Z₀:
 
         μ = xᵀ Λ⁻¹ Σ x r        m = σ xᵀ Λ⁻¹ (√λ S Z₀ + Σ x zᵀ)
 
-    With an intercept, x, r and z are taken about their means, which gives it a flat prior. The scales depend only on
-    the set of rows seen, so neither their order nor their batches matter.
+    With an intercept, x, r and z are taken about their means, which gives it a flat prior. The scales and λ depend
+    only on the set of rows seen, so neither their order nor their batches matter.
     """
 
     can_grow, rows_a_call = True, 1 << 11  # Acting waits for each call.
@@ -39,6 +47,7 @@ class Ridge:
         self.means, self.scales, self.is_binary = np.zeros((n_outputs, 0)), np.zeros(0), np.zeros(0, bool)
         self.scatter, self.inverse = np.zeros((2, n_outputs, 0, 0))
         self.cross, self.prior, self.weights = np.zeros((3, n_outputs, 0, n_targets))
+        self.penalties = np.zeros(0)
         self.widen(width)
 
     def check_width(self, width: int) -> None:
@@ -53,12 +62,54 @@ class Ridge:
         prior = np.zeros((self._n_outputs, new, 1 + self.settings.index_dim))
         prior[..., 1:] = unit_vectors(self.rngs["prior"], (new, self._n_outputs, prior.shape[2] - 1)).swapaxes(0, 1)
         self.prior = np.concatenate([self.prior, prior], axis=1)
-        self.weights = np.concatenate([self.weights, prior / np.sqrt(self.settings.l2)], axis=1)
+        penalty = self.settings.l2 or float(np.median(self.penalties) if old else 1)
+        self.penalties = np.append(self.penalties, [penalty] * new)
+        self.weights = np.concatenate([self.weights, prior / np.sqrt(penalty)], axis=1)
         self.means = np.pad(self.means, [(0, 0), (0, new)])
         self.cross = np.pad(self.cross, [(0, 0), (0, new), (0, 0)])
         self.scatter, self.inverse = (np.pad(a, [(0, 0), (0, new), (0, new)]) for a in (self.scatter, self.inverse))
-        self.inverse[:, range(old, width), range(old, width)] = 1 / self.settings.l2
+        self.inverse[:, range(old, width), range(old, width)] = 1 / penalty
         self.scales, self.is_binary = np.append(self.scales, np.ones(new)), np.append(self.is_binary, [True] * new) > 0
+
+    def add_outputs(self, count: int) -> None:
+        old, self._n_outputs, depth = self._n_outputs, self._n_outputs + count, self.settings.index_dim
+        for name, array in self.arrays(True)["model"].items():
+            if name not in ("reward_range", "scales", "penalties", "is_binary"):
+                setattr(self, name, np.pad(array, [(0, count)] + [(0, 0)] * (array.ndim - 1)))
+        self.untried[old:] = unit_vectors(self.rngs["prior"], (count, depth))
+        self.prior[old:, :, 1:] = unit_vectors(self.rngs["prior"], (count, len(self.scales), depth))
+        self._solve_afresh(range(old, self._n_outputs))
+
+    def forget(self, kept: float) -> None:
+        """Count each row so far as this share of a row."""
+        shares = np.clip(FEWEST_COUNTS / np.maximum(self.counts, FEWEST_COUNTS), kept, 1)
+        self.counts *= shares
+        self.reward_scatter *= shares
+        self.scatter *= shares[:, None, None]
+        self.cross[..., 0] *= shares[:, None]
+        # The perturbations stand for noise, whose sums grow with the root of the count.
+        self.cross[..., 1:] *= np.sqrt(shares)[:, None, None]
+        self.target_means[:, 1:] /= np.sqrt(shares)[:, None]
+        self.penalties = self._measure_penalties()
+        self._solve_afresh(range(self._n_outputs))
+
+    def _solve_afresh(self, outputs: range) -> None:
+        for at in outputs:
+            self._invert(at)
+            self._solve(at)
+
+    def _solve(self, at: int) -> None:
+        prior = self.prior[at] * (np.sqrt(self.penalties) * self.scales)[:, None]
+        self.weights[at] = self.inverse[at] @ (self.cross[at] + prior)
+
+    def _measure_penalties(self) -> np.ndarray:
+        if self.settings.l2 is not None or not len(self.scales) or not (n_rows := self.counts.sum()):
+            return self.penalties
+        # The made-up error stands in until there has been a reward of each size.
+        pooled = (self.reward_scatter.sum() + (reward_span(self.reward_range) / 2) ** 2) / n_rows
+        variances = (self.reward_scatter + POOLED_ROWS * pooled) / (self.counts + POOLED_ROWS)
+        squares = self.scatter.diagonal(axis1=1, axis2=2) / self.scales**2
+        return estimate_penalties(squares, self.cross[..., 0] / self.scales, variances, n_rows)
 
     def coefficients(self, x: np.ndarray) -> np.ndarray:
         centred = x.reshape(len(x), -1) - self.means[:, None]
@@ -69,7 +120,9 @@ class Ridge:
             # A flat prior has no finite spread. One far wider than the rewards has the arm tried as soon.
             untried = self.counts == 0
             coefficients[untried, :, 0] = self.counts @ self.target_means[:, 0] / max(self.counts.sum(), 1)
-            coefficients[untried, :, 1:] += 10 * max(self._reward_span(), noise_scale) * self.untried[untried, None]
+            coefficients[untried, :, 1:] += (
+                10 * max(reward_span(self.reward_range), noise_scale) * self.untried[untried, None]
+            )
         return coefficients.swapaxes(0, 1)
 
     @property
@@ -78,12 +131,8 @@ class Ridge:
         if self.settings.noise_scale is not None:
             return self.settings.noise_scale
         residual = max(self.reward_scatter.sum() - np.vdot(self.cross[..., 0], self.weights[..., 0]), 0)
-        n_errors = self.counts.sum() - self.settings.fit_intercept * np.count_nonzero(self.counts)
-        return NOISE_SHARE * float(np.sqrt((residual + (self._reward_span() / 2) ** 2) / (n_errors + 1)))
-
-    def _reward_span(self) -> float:
-        low, high = self.reward_range.tolist()
-        return high - low if high > low else (abs(high) if high == low else 0) or 1.0
+        n_errors = np.maximum(self.counts - self.settings.fit_intercept, 0).sum()
+        return NOISE_SHARE * float(np.sqrt((residual + (reward_span(self.reward_range) / 2) ** 2) / (n_errors + 1)))
 
     def learn(self, x: np.ndarray, outputs: np.ndarray, rewards: np.ndarray) -> None:
         x = x.reshape(len(x), -1).astype(np.float64)
@@ -93,22 +142,24 @@ class Ridge:
         self.is_binary &= ((x == 0) | (x == 1)).all(axis=0)
         added = {at: self._add(at, x[outputs == at], targets[outputs == at]) for at in set(outputs.tolist())}
 
-        # Λ has gained uᵀu for each added row u, and its diagonal has changed wherever a scale has.
-        old, self.scales = self.scales, self._measure_scales()
-        rescaled = np.flatnonzero(self.scales != old)
-        change = self.settings.l2 * (self.scales[rescaled] ** 2 - old[rescaled] ** 2)
-        diagonal_rows = np.zeros((len(rescaled), len(old)))
-        diagonal_rows[range(len(rescaled)), rescaled] = np.sqrt(np.abs(change))
+        # Λ has gained uᵀu for each added row u, and its diagonal has changed wherever a scale or a penalty has.
+        old = self.penalties * self.scales**2
+        self.scales = self._measure_scales()
+        self.penalties = self._measure_penalties()
+        new = self.penalties * self.scales**2
+        changed = np.flatnonzero(new != old)
+        change, diagonal_rows = (new - old)[changed], np.zeros((len(changed), len(old)))
+        diagonal_rows[range(len(changed)), changed] = np.sqrt(np.abs(change))
         self.n_updates += 1
-        is_far = len(rescaled) and np.abs(np.log2(self.scales / old)).max() > 2
+        is_far = len(changed) and np.abs(np.log2(new / old)).max() > 4
         afresh = is_far or self.n_updates % UPDATES_BEFORE_INVERTING == 0
-        for at in range(self._n_outputs) if afresh or len(rescaled) else added:
+        for at in range(self._n_outputs) if afresh or len(changed) else added:
             own = added.get(at, diagonal_rows[:0])
             rows, signs = np.concatenate([own, diagonal_rows]), np.concatenate([np.ones(len(own)), np.sign(change)])
-            if afresh or len(rows) > 1 + len(old) // 4 or not self._correct_inverse(at, rows, signs):
+            is_near = not afresh and len(rows) <= 1 + len(old) // 4
+            if not is_near or not self._correct_inverse(at, rows, signs):
                 self._invert(at)
-            prior = self.prior[at] * (np.sqrt(self.settings.l2) * self.scales[:, None])
-            self.weights[at] = self.inverse[at] @ (self.cross[at] + prior)
+            self._solve(at)
 
     def _add(self, at: int, x: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Add rows to one output's sums, and return the rows u whose uᵀu its scatter has gained."""
@@ -158,7 +209,8 @@ class Ridge:
 
     def _invert(self, at: int) -> None:
         # The last term keeps Λ invertible where huge unscaled features make λ vanish in rounding.
-        precision = self.scatter[at] + np.diag(self.settings.l2 * self.scales**2 + 1e-10 * self.scatter[at].diagonal())
+        diagonal = self.penalties * self.scales**2 + 1e-10 * self.scatter[at].diagonal()
+        precision = self.scatter[at] + np.diag(diagonal)
         size = np.outer(*[np.sqrt(precision.diagonal())] * 2)
         inverse = np.linalg.inv(precision / size) / size
         self.inverse[at] = (inverse + inverse.T) / 2
@@ -177,4 +229,7 @@ class Ridge:
         return {"model": {name: np.ascontiguousarray(value) for name, value in own.items()}}
 
     def restore(self, saved: dict[str, Any], reader: Reader) -> None:
-        vars(self).update(reader.read_into("model", self.arrays(True)["model"]), n_updates=saved["n_updates"])
+        arrays = self.arrays(True)["model"]
+        if reader.manifest["version"] < 6:
+            del arrays["penalties"]  # They were `l2`.
+        vars(self).update(reader.read_into("model", arrays), n_updates=saved["n_updates"])

@@ -7,12 +7,13 @@ import numpy as np
 
 LIMIT = 8.0  # No scaled feature is larger.
 ENERGY = 16.0  # The most that a scaled context's squared length may be, on average.
+FLOOR_COUNT = 5
 
 
 class ContextScaler:
     """Centres and scales each feature by quantiles, so that outliers do not flatten the rest, and bounds it.
 
-    A feature is rescaled only when it is well off, since each change moves the ground under the network.
+    A feature is rescaled only when it is well off, since the network has to adapt to each change.
     """
 
     def __init__(self, width: int, limits_length: bool) -> None:
@@ -56,13 +57,20 @@ class RewardScaler:
     variance: float = 0.0
     low: float = 0.0
     high: float = 0.0
+    n_lowest: int = 0
 
     def watch(self, reward: float) -> None:
         self.count += 1
+        self.n_lowest = 1 if reward < self.low else self.n_lowest + (reward == self.low)
         self.low, self.high = (min(self.low, reward), max(self.high, reward)) if self.count > 1 else (reward, reward)
         shift = reward - self.mean
         self.mean += shift / self.count
         self.variance += (shift * (reward - self.mean) - self.variance) / self.count
+
+    @property
+    def floor(self) -> float:
+        """A lowest reward that keeps recurring, such as no click, is taken to be the lowest possible."""
+        return self.low if self.n_lowest >= FLOOR_COUNT else -math.inf
 
     @property
     def unit(self) -> float:

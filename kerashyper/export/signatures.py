@@ -24,6 +24,8 @@ def described(estimator: Agent | Bandit, predict: Callable) -> dict[str, Any]:
         example = _observations(estimator.observation_space_)
     elif estimator.arms_ is None:
         return {}  # Its `predict` needs `arm_features` too, so it is of use only through `get_raw_model`.
+    elif estimator.transformer_ is not None or estimator.state_.inputs.is_sparse:
+        return {}  # Only a transformer knows what it takes, and MLflow's examples are dense.
     else:
         example = _contexts(estimator.state_.inputs.contexts)
     outputs = predict(example)

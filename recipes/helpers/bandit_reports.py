@@ -10,11 +10,12 @@ import pandas as pd
 from kerashyper.callbacks.mlflow_store import experiment_id, open_client, resolve_uri
 
 
-def make_parser(description: str | None, seeds: list[int]) -> argparse.ArgumentParser:
+def make_parser(description: str | None, seeds: list[int], tracks: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", nargs="+", type=at_least(0), default=seeds, help="default: %(default)s")
     parser.add_argument("--output", type=Path, default=Path("runs"), help="folder for the results")
-    parser.add_argument("--tracking-uri", default="sqlite:///mlflow.db", help="MLflow store (default: %(default)s)")
+    if tracks:
+        parser.add_argument("--tracking-uri", default="sqlite:///mlflow.db", help="MLflow store (default: %(default)s)")
     return parser
 
 

@@ -43,7 +43,7 @@ def test_chances_are_those_of_a_gaussian_index_and_ties_are_shared():
     expected = [norm.cdf(1 / 5), norm.sf(1 / 5) / 2, norm.sf(1 / 5) / 2]
     np.testing.assert_allclose(chooser.chances(coefficients, allowed)[0], expected, atol=0.015)
     chosen = chooser.choose(coefficients.repeat(9000, axis=0), allowed.repeat(9000, axis=0))
-    np.testing.assert_allclose(np.bincount(chosen) / 9000, expected, atol=0.02)
+    np.testing.assert_allclose(np.bincount(chosen[:, 0]) / 9000, expected, atol=0.02)
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_fit_starts_afresh_and_seeds_matter(kind):
 def test_set_params_reaches_a_bandit_in_use_or_says_why_not(kind):
     bandit = kind(3, random_state=0).fit(*logged(5)).set_params(noise_scale=7)
     assert bandit.partial_fit(*logged(1)).settings_.noise_scale == 7
-    for name, value in {"index_dim": 3, "arms": 4}.items():
+    for name, value in {"index_dim": 3, "arms": None}.items():
         original = getattr(bandit, name)
         with pytest.raises(ValueError, match=f"`{name}` cannot change"):
             bandit.set_params(**{name: value}).act([[0, 0, 0]])

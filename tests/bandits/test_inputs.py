@@ -78,7 +78,7 @@ def test_errors_name_the_column(change, message):
 @pytest.mark.parametrize(
     ("column", "message"),
     [
-        (pd.to_datetime(["2024-01-01"] * 3), "Timestamp"),
+        (pd.to_datetime(["2024-01-01"] * 3), "dates or times"),
         (["1.5", "2", "n/a"], "numbers as text"),
         ([None] * 3, "is empty"),
         ([[1], [2], [3]], "all numbers or all categories"),
@@ -96,7 +96,7 @@ def test_limits_are_refused_before_anything_is_learnt():
     bandit = LinearHyperBandit(2).fit([{"id": "first"}], [0], [1])
     before = snapshot(bandit)
     with pytest.raises(ValueError, match=r"Column 'id'.*1,001 categories"):
-        bandit.partial_fit([{"id": f"user {n}"} for n in range(1000)], [0] * 1000, [1] * 1000)
+        bandit.partial_fit([{"id": f"user {n // 2}"} for n in range(2000)], [0] * 2000, [1] * 2000)
     assert snapshot(bandit) == before
     with pytest.raises(ValueError, match=r"900,000 features needs .* GB"):
         LinearHyperBandit(2).act(np.zeros((1, 900_000)))

@@ -41,9 +41,8 @@ def test_the_network_is_unsure_of_an_arm_that_it_has_not_tried():
     x, _, _ = logged(300)
     mean, std = HyperBandit(3, random_state=0).fit(x, np.arange(300) % 2, 100 * (x[:, 0] > 0)).q_values(x)
     assert np.abs(mean[:, 0] - 100 * (x[:, 0] > 0)).mean() < 12
-    # The prior is a tenth of the rewards' range.
-    assert std[:, 2].mean() == pytest.approx(10, rel=0.3)
-    assert std[:, :2].mean() < 0.6 * std[:, 2].mean()
+    assert std[:, 2].min() > 100
+    assert std[:, :2].mean() < 10
 
 
 def test_the_replay_is_bounded_so_old_rewards_are_forgotten():
@@ -97,7 +96,7 @@ def test_a_torso_learns_from_images_and_is_saved_with_a_prior_of_its_own():
     images[np.arange(150), :, 3 * sides] = 255
     bandit = HyperBandit(2, torso=convolutional, learning_rate=0.01, random_state=0)
     bandit.act(images[:1])
-    learner = bandit.state_.model.learner
+    learner = bandit.state_.model.network.learner
     before = learner.arrays()
     assert not np.array_equal(before["online/torso/model/kernel"], before["frozen/prior_torso/model/kernel"])
     bandit.partial_fit(images, arms, arms == sides).save("bandit.kh")

@@ -1,0 +1,65 @@
+"""Noticing that rewards have fallen below the model's predictions, and saying how much of the past to keep."""
+
+import numpy as np
+
+WINDOWS = 16.0 * 4 ** np.arange(6)  # A large change shows in a short window, and a small one only in a long one.
+THRESHOLD = 5.0  # Standard errors.
+KEPT_SHARE = 0.1  # Of the window that showed the change. The posterior is then about as wide as the change is large.
+PEAK_HALF_LIFE = 100_000
+
+
+class DriftWatch:
+    """Keeps exponentially weighted sums of the errors of predictions, for each output and, last, for all together.
+
+    Only a fall counts. When the best arm changes, the arm that was being played earns less than predicted, and an arm
+    that earns more needs no change of policy. The rows of one batch count as simultaneous, so their order is free.
+    """
+
+    def __init__(self, n_outputs: int) -> None:
+        self.totals = np.zeros((n_outputs + 1, 2))  # The rows remembered, and their squared errors.
+        # The sum of errors; its variance from noise; its standard deviation from the posterior; the highest z.
+        self.windows = np.zeros((n_outputs + 1, 4, len(WINDOWS)))
+
+    def add_outputs(self, count: int) -> None:
+        self.totals = np.insert(self.totals, [-1] * count, 0, axis=0)
+        self.windows = np.insert(self.windows, [-1] * count, 0, axis=0)
+
+    def share_to_keep(
+        self, outputs: np.ndarray, rewards: np.ndarray, coefficients: np.ndarray, n_known: float, noise_scale: float
+    ) -> float:
+        """Take in a batch and its predictions, of shape (rows, 1 + M). Return 1, or less if there has been a change.
+
+        `n_known` is how many rows the model has learnt from, of which this need not have seen the first batch.
+        Its `noise_scale` is the least that errors are expected to be, since a short run of rare rewards may have none.
+        """
+        errors = rewards - coefficients[:, 0]
+        terms = np.column_stack([np.ones(len(errors)), errors**2, errors, coefficients[:, 1:]])
+        seen, places = np.unique(outputs, return_inverse=True)
+        sums, seen = np.zeros((len(seen) + 1, terms.shape[1])), np.append(seen, -1)
+        np.add.at(sums, places, terms)
+        sums[-1] = sums[:-1].sum(axis=0)
+        self.totals[seen] += sums[:, :2]
+        variances = np.maximum(self.totals[seen, 1:] / self.totals[seen, :1], noise_scale**2)
+        count, squares, total = sums[:, :1], sums[:, 1:2], sums[:, 2:3]
+
+        error, noise, spread, peak = self.windows[seen].swapaxes(0, 1)
+        decay = np.exp(-count / WINDOWS)
+        error = decay * error + total
+        # This mix of the observed and the expected squares keeps z's tails thin for skewed rewards (Delyon, 2009).
+        noise = decay**2 * noise + (squares + 2 * count * np.maximum(variances, variances[-1])) / 3
+        spread = decay * spread + np.linalg.norm(sums[:, 3:], axis=1, keepdims=True)
+        z = error / np.sqrt(noise + spread**2 + 1e-300)
+        # Where clicks are reported before the rows without one, each fall only undoes the rise before it.
+        peak = np.maximum(z, peak * 0.5 ** (count / PEAK_HALF_LIFE))
+        self.windows[seen] = np.stack([error, noise, spread, peak], axis=1)
+        has_fallen = -z > np.maximum(THRESHOLD, 1.5 * peak)
+        if not has_fallen.any():
+            return 1.0
+        # The window in which the change would just have shown.
+        needed = np.maximum(WINDOWS, count) * (THRESHOLD / np.minimum(z, -THRESHOLD)) ** 2
+        remembered = self.totals[seen, :1] * max(n_known / self.totals[-1, 0], 1)
+        self.windows[:, :3] = 0
+        return float(min((KEPT_SHARE * needed / remembered)[has_fallen].min(), 0.5))
+
+    def forget(self, kept: float) -> None:
+        self.totals *= kept
