@@ -3,23 +3,39 @@ site_description: Agents that know what they don't know, for Keras 3
 theme:
   name: material
   font: false
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: {icon: material/weather-night, name: Dark mode}
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: {icon: material/weather-sunny, name: Light mode}
   features: [content.code.copy, navigation.footer, navigation.sections, toc.integrate]
 extra_css: [style.css]
+hooks: [docs/notebooks.py]
+exclude_docs: |
+  notebooks.py
+  __pycache__/
 nav:
   - Start: index.md
   - Installing: installing.md
+  - How it works: method.md
   - Tutorials:
-      - tutorials/deep-sea.md
       - tutorials/own-env.md
-      - tutorials/control.md
-      - tutorials/error-bars.md
       - tutorials/atari.md
-      - tutorials/comparing.md
+      - tutorials/log.md
       - tutorials/bandit.md
+      - tutorials/deep-sea.md
+      - tutorials/control.md
+      - tutorials/comparing.md
+      - tutorials/error-bars.md
       - tutorials/moderation.md
   - Guides:
+      - troubleshooting.md
+      - from-sb3.md
       - environments.md
       - actions.md
+      - logs.md
       - bandits.md
       - saving.md
       - tracking.md
@@ -28,29 +44,30 @@ nav:
       - atari-study.md
       - shipping.md
       - serving.md
-      - troubleshooting.md
       - backends.md
-      - from-sb3.md
   - Results:
       - results/index.md
       - results/deep-sea.md
       - results/classic.md
       - results/control.md
       - results/atari.md
+      - results/logs.md
       - results/bandits.md
       - results/error-bars.md
       - results/speed.md
   - Reference:
       - settings.md
-      - method.md
+      - presets.md
       - recipes.md
       - file-format.md
       - api.md
+      - upgrading.md
       - code.md
 validation:
   anchors: warn
   omitted_files: warn
 markdown_extensions:
+  - attr_list
   - pymdownx.superfences
   - toc: {permalink: true}
 plugins:

@@ -10,6 +10,7 @@ from kerashyper.classification import HypermodelCrossEntropy, class_probabilitie
 from kerashyper.indices import moments
 from kerashyper.layers import HypermodelDense
 from kerashyper.loading import load
+from kerashyper.logs import Log, estimate_return
 from kerashyper.losses import HypermodelLoss, perturb
 from kerashyper.priors import FourierFeatures
 from kerashyper.schedules import Schedule
@@ -26,12 +27,14 @@ __all__ = [
     "HypermodelLoss",
     "HypermodelRegressor",
     "LinearHyperBandit",
+    "Log",
     "Preset",
     "Schedule",
     "TabularHyperFQI",
     "baselines",
     "callbacks",
     "class_probabilities",
+    "estimate_return",
     "export",
     "load",
     "moments",

@@ -95,6 +95,12 @@ def best_value(
     return ops.take_along_axis(own, best[:, None], axis=1)[:, 0]
 
 
+def soft_best(values: Tensor, temperature: Tensor, sizes: tuple[int, ...]) -> Tensor:
+    """τ log Σ exp(value / τ) over each dimension's choices, averaged over the dimensions: (batch, n) -> (batch,)."""
+    bests = (ops.logsumexp(group / temperature, axis=-1) for group in by_dimension(values, sizes))
+    return temperature * sum(ops.sum(best, axis=-1) for best in bests) / len(sizes)
+
+
 def add_bonus(coefficients: Tensor, size: float, threshold: float) -> Tensor:
     """Add size · max(‖m‖ - threshold, 0) to each μ.
 

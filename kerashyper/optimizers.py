@@ -33,7 +33,7 @@ def row_adam(
 ) -> tuple[Tensor, Tensor]:
     """Return the step and the new second moment for rows whose last gradient came `elapsed` updates ago.
 
-    Dense Adam pays out each gradient over the following updates, and decays the second moment of idle rows.
+    Dense Adam spreads each gradient's step over the following updates, and decays the second moment of idle rows.
     This pays the same total at once and catches up on the decay, so that idle rows cost nothing.
     """
     second = _power(SECOND_DECAY, elapsed)[:, None] * second + (1 - SECOND_DECAY) * (gradient * gradient)

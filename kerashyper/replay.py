@@ -41,6 +41,18 @@ class Batch(NamedTuple):
     next_priors: Tensor = None  # (actions, 1 + M)
     target_indices: Tensor = None  # (n, 1 + M), each with a leading 1.
     loss_indices: Tensor = None  # (loss_samples, 1 + M)
+    start_priors: Tensor = None  # (actions, 1 + M): for every action, where learning is cautious.
+
+
+class Stretch(NamedTuple):
+    """Many steps at once. `starts` and `arrivals` count in the observations, and `successors` in the steps."""
+
+    observations: Encoded
+    allowed: np.ndarray | None
+    starts: np.ndarray
+    arrivals: np.ndarray
+    successors: np.ndarray
+    steps: Arrays  # Their other columns.
 
 
 class Layout(NamedTuple):
@@ -140,6 +152,31 @@ class Replay:
         steps["perturbation"][slot] = perturbation
         return serial
 
+    def extend(self, stretch: Stretch) -> np.ndarray:
+        """Store no more than `capacity` steps, and return the rows of their observations."""
+        count, depth = len(stretch.starts), self.layout.depth
+        used, places = np.unique(np.stack([stretch.starts, stretch.arrivals]), return_inverse=True)
+        stale = np.flatnonzero(self.rows["needed_by"][: self.n_rows] <= self.n_steps + count - self.capacity)
+        n_needed = len(used) * max(depth, 1)
+        if (end := self.n_rows + max(n_needed - len(stale), 0)) + self._most_rows_a_step > len(self.rows["needed_by"]):
+            self._grow(end + end // 32 + self._most_rows_a_step)
+        claimed = np.concatenate([stale, np.arange(self.n_rows, end)])[:n_needed].reshape(len(used), -1)
+        self.n_rows, self._free, rows = end, [], claimed[:, -1]
+        for name, part in zip(self._part_names, stretch.observations, strict=True):
+            self.rows[name][claimed.ravel()] = part[used].reshape(n_needed, *self.rows[name].shape[1:])
+        self.rows["frames"][rows] = claimed[:, :depth]
+        self.rows["allowed"][rows] = True if stretch.allowed is None else stretch.allowed[used]
+        if self.written is not None:
+            self.written += claimed.ravel().tolist()
+        serials, needed_by = self.n_steps + 1 + np.arange(count), np.zeros(len(used), np.int64)
+        np.maximum.at(needed_by, places.ravel(), np.tile(serials, 2))
+        self.rows["needed_by"][claimed] = needed_by[:, None]
+        slots, self.n_steps = (serials - 1) % self.capacity, self.n_steps + count
+        links = {"start": rows[places[0]], "arrival": rows[places[1]], "successor": slots[stretch.successors]}
+        for name, column in (stretch.steps | links).items():
+            self.steps[name][slots] = column
+        return rows
+
     def _make_room(self) -> None:
         count = len(self.rows["needed_by"])
         if len(self._free) + count - self.n_rows >= self._most_rows_a_step:
@@ -187,13 +224,16 @@ class Replay:
         self.rows["frames"][frames[-1]] = frames
         return frames[-1]
 
-    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], recency: float = 1.0) -> np.ndarray:
+    def draw(
+        self, rng: np.random.Generator, shape: tuple[int, ...], recency: float = 1.0, after: int = 0
+    ) -> np.ndarray:
         """Draw slots with replacement. A share p^(1 / recency) of them comes from the newest share p of the steps.
 
-        The chance depends on age alone and never on the outcome, so noisy rewards are not biased.
+        The chance depends on age alone and never on the outcome, so noisy rewards are not biased. Only steps
+        whose serials are above `after` count.
         """
         shares = rng.random(shape)
-        ages = (len(self) * (shares if recency == 1 else shares**recency)).astype(np.int64)
+        ages = (min(len(self), self.n_steps - after) * (shares if recency == 1 else shares**recency)).astype(np.int64)
         return (self.n_steps - 1 - ages) % self.capacity
 
     def oldest_first(self) -> np.ndarray:

@@ -84,9 +84,8 @@ class ObservationScaler:
 class RewardScale:
     """Finds the unit in which the network measures value, so that the prior follows the rewards.
 
-    The unit is the largest reward seen, where that shows what the task is about: when every step pays or
-    costs, or when the largest reward is a prize at an episode's end. Otherwise small rewards may be tolls or
-    decoys on the way to a prize not yet seen, and the unit is at least 1.
+    The unit is the largest reward seen, if rewards are dense or the largest is a positive terminal one. Otherwise the
+    rewards so far may be small step costs or distractions before a sparse goal, and the unit is at least 1.
 
     Once the unit rests on rewards that were seen, one larger reward does not move it: it takes two.
     """
@@ -95,7 +94,7 @@ class RewardScale:
     next_unit: float = 1.0  # What `settle` will make it.
     largest_on_the_way: float = 0.0
     largest_at_the_end: float = 0.0
-    prize: float = 0.0
+    prize: float = 0.0  # The largest terminal reward.
     gain_on_the_way: float = 0.0
     has_free_steps: bool = False
 
@@ -115,7 +114,7 @@ class RewardScale:
         else:
             self.next_unit = max(self.next_unit, min(largest, abs(reward)))
             if terminal and reward > 0 and self.largest_on_the_way and not self.gain_on_the_way:
-                self.unit = self.next_unit  # The unit rested on tolls. A prior of their size would not seek the prize.
+                self.unit = self.next_unit  # A prior the size of the step costs would be too small to explore.
 
     def follow_largest(self) -> None:
         largest = max(self.largest_on_the_way, self.largest_at_the_end)
@@ -133,8 +132,8 @@ class RewardScale:
     def ceiling(self, gamma: float, unit: float) -> float:
         """The most that any state can be worth, given the rewards seen, in `unit`s.
 
-        Where the agent can walk in circles, each step of a circle adds the optimism of a sampled maximum
-        again, until values dwarf the prize and the agent shuns the end of the episode. This bounds them.
+        Each step around a cycle of states adds the optimism of a sampled maximum again. Without a bound, values there
+        would exceed the goal's reward, and the agent would avoid ending the episode.
         """
         prize = max(self.prize / unit, 1.0 if self._expects_more else 0.0)
         if not self.gain_on_the_way:

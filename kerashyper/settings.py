@@ -52,6 +52,7 @@ class Settings:
     bonus: float = _setting(0.0, checks.number)
     bonus_threshold: float = _setting(0.18, checks.number)
     weight_penalty: float = _setting(0.0, checks.number)
+    caution: float = _setting(0.015, checks.number)
     epsilon: float = _setting(0.0, checks.number, high=1)
     epsilon_steps: int = _setting(0, checks.whole, low=0)
     gamma: float = _setting(0.99, checks.number, high=1)
@@ -292,7 +293,7 @@ def preset_settings(preset: str | Preset, parts: list[Part], is_atari: bool, act
     elif preset == "frugal":
         raise ValueError('`preset="frugal"` is for pictures of at least 36 × 36. On others, raise `updates_per_step`.')
     else:
-        # States and grids are where an agent walks in exact circles, and a slower target keeps noise out of them.
+        # Among states and grids a policy can loop exactly, and a slower target keeps noise from building up in a loop.
         settings = _AUTO if parts[0].kind == "vector" else replace(_AUTO, target_rate=0.25)
         # Replaying recent steps more speeds up exploring a table, but cost MountainCar a few steps.
         settings = replace(settings, recency=2.0) if parts[0].kind == "state" else settings

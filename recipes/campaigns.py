@@ -3,6 +3,7 @@
     regret   Regret, calibration, and the rows needed to learn before and after the offers trade places.
     logs     How often the 90% interval of `estimate_value` holds a policy's true value.
     size     Rows a second and memory with 2^18 hashed features, for 5 named arms and for 10,000 described ones.
+             Each run ends after 30 seconds at most.
 
 Finished regret runs are skipped. Vowpal Wabbit needs `pip install ".[benchmarks]"`.
 """
@@ -33,7 +34,7 @@ from recipes.helpers.campaign_tasks import CAMPAIGNS, N_ARMS, Campaign, Stream, 
 OURS: dict[str, Callable] = {"HyperBandit": HyperBandit, "LinearHyperBandit": LinearHyperBandit}
 POLICIES = [*OURS, "no-context", *VW_SETTINGS]
 LEARNT, WINDOW = 0.7, 1000  # This share of the way from random choice to the best, over so many rows.
-N_BINS = 5
+N_BINS, MOST_SECONDS = 5, 30
 WIDE, N_WORDS, N_DESCRIBED, N_KINDS = 1 << 18, 30, 10_000, 5
 
 
@@ -122,17 +123,21 @@ def size_of(name: str, n_arms: int, n_rows: int) -> dict:
     options = {"arm_features": described} if described is not None and name in OURS else {}
     memory, began, most, matches = process.memory_info().rss, time.process_time(), 0, []
     policy = make_policy(name, None if options else n_arms if described is None else described, 0)
-    for start in range(0, n_rows, 100):
-        arms = policy.act(batch := contexts[start : start + 100], **options)
-        matches += (is_match := arm_kinds[arms] == kinds[start : start + 100]).tolist()
+    size = 100 if described is None else 10
+    for start in range(0, n_rows, size):
+        arms = policy.act(batch := contexts[start : start + size], **options)
+        matches += (is_match := arm_kinds[arms] == kinds[start : start + size]).tolist()
         policy.partial_fit(batch, arms, (rng.random(len(arms)) < 0.05 + 0.25 * is_match).astype(float), **options)
         most = max(most, process.memory_info().rss - memory)
+        if time.process_time() - began > MOST_SECONDS:
+            n_rows = len(matches)
+            break
     figures = {"rows_per_s": n_rows / (time.process_time() - began), "megabytes": most / 1e6}
     return {"arms": n_arms, "rows": n_rows, "policy": name, "best_late": np.mean(matches[-n_rows // 4 :])} | figures
 
 
 def sizes(args: argparse.Namespace) -> Iterator[dict]:
-    for (n_arms, n_rows), name in itertools.product([(N_KINDS, 20_000), (N_DESCRIBED, 1000)], args.policies):
+    for (n_arms, n_rows), name in itertools.product([(N_KINDS, 20_000), (N_DESCRIBED, 5000)], args.policies):
         if name != "no-context":
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as own_process:
                 yield own_process.submit(size_of, name, n_arms, max(int(n_rows * args.fraction), 4)).result()

@@ -2,7 +2,7 @@
 
 A joint prediction is the probability of 10 labels together, averaged over sampled models. Ten random rows test little
 more than the marginals do, so `dyadic` draws the 10 from two rows (Osband et al., 2022). All have the same hidden
-layers, updates and data. Each peer is run with each of --decays, so that it can be shown at its best.
+layers, updates and data. The peers are run with each of --decays.
 """
 
 import time
@@ -87,7 +87,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = make_parser(__doc__, seeds=[0, 1, 2], tracks=False)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES), help="default: all")
     parser.add_argument("--steps", type=at_least(1), default=1000, help="default: %(default)s")
-    parser.add_argument("--decays", nargs="*", type=float, default=[0.1, 1], help="the L2 penalty times the rows")
+    parser.add_argument("--decays", nargs="*", type=float, default=[0.1], help="the L2 penalty times the rows")
     args = parser.parse_args(argv)
     runs = (compare(table, seed, args.steps, args.decays) for table in args.tables for seed in args.seeds)
     results = pd.DataFrame(row for run in runs for row in run).round(3)

@@ -25,7 +25,7 @@ WINDOW = 20
 
 
 class Clock(Callback):
-    """Notes the minute at which each game ends, over all the sittings of a run, and stops when time is up."""
+    """Notes the minute at which each game ends, across interruptions, and stops when time is up."""
 
     def __init__(self, minutes: float) -> None:
         self.minutes, self._made_at = minutes, time.monotonic()

@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 import matplotlib
+import nbformat
 import numpy as np
 import pytest
 
+from docs.notebooks import notebook_of
 from tests.examples import ROOT, code_of
 
 PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))] if code_of(page)]
@@ -20,6 +22,8 @@ CLAIMS = {
     "index": "agent.score(episodes=1) > 0.98",
     "deep-sea": "scores['HyperFQI'] > 0.98 and visits['Epsilon-greedy'][-1, -1] == 0",
     "control": "score > -250 and torques[mean.argmax()] < 0",
+    "log": "held_out.returns.mean() + 30 < estimate.low < truth < estimate.high and support[0] > 5 * support[1]",
+    "method": "samples.std(axis=1).mean() < 0.15",
     "own-env": "len(path) - 1 == 28 and reward == 1",
     "error-bars": "(abs(mean - curve(grid)) < 2 * std).mean() > 0.9 and information[1] > 5 * information[0]",
     "atari": "(agent.n_steps_, agent.n_updates_) == (2050, 40)",
@@ -42,3 +46,11 @@ def test_the_python_in_the_docs_runs_and_does_what_its_page_says(page, monkeypat
                 shutil.copy(picture, ROOT / "docs" / "figures")
     if page.stem in CLAIMS:
         assert eval(CLAIMS[page.stem], names)
+
+
+@pytest.mark.parametrize("page", sorted((ROOT / "docs" / "tutorials").glob("*.md")), ids=lambda page: page.stem)
+def test_a_notebook_has_its_page_s_code_and_no_broken_link(page):
+    nbformat.validate(notebook := nbformat.reads(notebook_of(page.read_text(encoding="utf-8")), 4))
+    code = "\n\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    assert code.replace("2_000_000", "100") == code_of(page).strip()
+    assert not any(re.search(r"\]\((?!http)", cell.source) for cell in notebook.cells if cell.cell_type == "markdown")

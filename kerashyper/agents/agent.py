@@ -22,10 +22,13 @@ from kerashyper.envs.source import Env, EnvSource, Task
 from kerashyper.estimator import Estimator
 from kerashyper.indices import with_leading_one
 from kerashyper.interruptions import Interruption, uninterrupted
+from kerashyper.logs import Log, estimate_return
+from kerashyper.logs.log import as_log
 from kerashyper.replay import Seen
 from kerashyper.schedules import Schedule
 from kerashyper.settings import from_json, to_json
 
+DEFAULT_STEPS = 100_000
 AnyRun = TypeVar("AnyRun", bound=Run)
 
 
@@ -45,7 +48,7 @@ class Agent(Estimator[AnyRun]):
         raise NotImplementedError
 
     def fit(
-        self, env: Any = None, *, steps: int = 100_000, callbacks: Iterable[Callback] = (), verbose: bool = True
+        self, env: Any = None, *, steps: int | None = None, callbacks: Iterable[Callback] = (), verbose: bool = True
     ) -> Self:
         """Train from scratch, and return the agent.
 
@@ -53,13 +56,18 @@ class Agent(Estimator[AnyRun]):
         it in the same way, and then the process. With `Checkpoint(path, resume=True)` it goes on from that file.
 
         Args:
-            env: An id, an instance, a vector env, or a function that makes one. The default is `self.env`.
-            steps: How many transitions to gather. A vector env may go past it by less than one step of each env.
+            env: An id, an instance, a vector env, or a function that makes one. The default is `self.env`. Or a
+                log: a table, a dict of arrays, a Minari dataset or a `kerashyper.Log`.
+            steps: How many transitions to gather: 100,000 by default. A vector env may go past it by less than one
+                step of each env. On a log, how many updates to make: 20,000 by default.
             callbacks: See `kerashyper.callbacks`.
             verbose: Show a progress bar.
         """
-        steps, callbacks = checks.whole("steps", steps, low=0), checked_callbacks(callbacks, verbose)
+        callbacks = checked_callbacks(callbacks, verbose)
         with self._locks.fitting:
+            if (log := as_log(self.env if env is None else env)) is not None:
+                return self._fit_log(log, steps, callbacks, afresh=True)
+            steps = checks.whole("steps", DEFAULT_STEPS if steps is None else steps, low=0)
             connection = self._connect(self.env if env is None else env)
             task, n_lanes = Task.of(connection.env), getattr(connection.env, "num_envs", 1)
             if saved := next(filter(None, (each.saved_run() for each in callbacks)), None):
@@ -69,16 +77,19 @@ class Agent(Estimator[AnyRun]):
             return self._train(max(steps - self.n_steps_, 0), callbacks)
 
     def partial_fit(
-        self, env: Any = None, *, steps: int = 100_000, callbacks: Iterable[Callback] = (), verbose: bool = True
+        self, env: Any = None, *, steps: int | None = None, callbacks: Iterable[Callback] = (), verbose: bool = True
     ) -> Self:
-        """Train for `steps` more, on `env` or else the last one. The arguments are those of `fit`.
+        """Train for `steps` more, on `env` or else the last one, or on a further log. The arguments are those of `fit`.
 
         `steps` may be `total - agent.n_steps_` even where a vector env has gone past the total.
         """
         with self._locks.fitting:
             if not self.__sklearn_is_fitted__():
                 return self.fit(env, steps=steps, callbacks=callbacks, verbose=verbose)
-            steps, callbacks = checks.whole("steps", steps, low=-self.n_steps_), checked_callbacks(callbacks, verbose)
+            callbacks = checked_callbacks(callbacks, verbose)
+            if (log := as_log(env)) is not None or (env is None and self._has_only_a_log()):
+                return self._fit_log(log, steps, callbacks, afresh=False)
+            steps = checks.whole("steps", DEFAULT_STEPS if steps is None else steps, low=-self.n_steps_)
             connection, in_use = self.state_.connection, self._params_in_use
             if self.env is not in_use["env"] or self.env_kwargs is not in_use["env_kwargs"]:
                 connection = self._connect(self.env if env is None else env, connection)
@@ -90,6 +101,12 @@ class Agent(Estimator[AnyRun]):
                 self._apply_changed_params()
                 self._link(self.state_, connection)
             return self._train(max(steps, 0), callbacks)
+
+    def _fit_log(self, log: Log | None, steps: int | None, callbacks: list[Callback], afresh: bool) -> Self:
+        raise TypeError(f"{type(self).__name__} cannot be fitted on a log. Give it each transition with `observe`.")
+
+    def _has_only_a_log(self) -> bool:
+        return False
 
     def _connect(self, env: Any, previous: Connection | None = None) -> Connection:
         if env is None:
@@ -103,7 +120,7 @@ class Agent(Estimator[AnyRun]):
         run.check_room_for(n_lanes)
         self._link(run, connection)
 
-    def _resume(self, path: Path, connection: Connection, n_lanes: int) -> None:
+    def _resume(self, path: Path, connection: Connection, n_lanes: int, task: Task | None = None) -> None:
         """Become the saved run. Parameters that differ from its own count as set since."""
         with path.open("rb") as file, reading(file, str(path)) as reader:
             if (kind := reader.manifest["class"]) != self._saved_class().__name__:
@@ -114,7 +131,10 @@ class Agent(Estimator[AnyRun]):
             twin = type(self)(**saved)
             twin.read_state(reader)
         run = twin.state_
-        check_same_task(connection.env, run.task)
+        if task is None:
+            check_same_task(connection.env, run.task)
+        elif task[:2] != run.task[:2]:
+            raise ValueError(f"{path} holds a run on other spaces than this log's. Give each its own file.")
         run.check_room_for(n_lanes)
         twin.set_params(**self.get_params(deep=False) | {"random_state": saved["random_state"]})
         twin._apply_changed_params()  # noqa: SLF001
@@ -145,17 +165,20 @@ class Agent(Estimator[AnyRun]):
         if changed:
             raise ValueError(f"`{changed[0]}` cannot change during a run. Set it back, or call `fit` to start afresh.")
 
-    def _train(self, steps: int, callbacks: list[Callback]) -> Self:
+    def _train(self, steps: int, callbacks: list[Callback], is_offline: bool = False) -> Self:
         run, interruption = self.state_, Interruption()
         last_step, run.stop_requested = run.n_steps + steps, False
-        driver, goes_on = run.connection.resume(run.seed, run.n_steps, run.emulators)
-        if not goes_on:
-            with self._locks:
-                run.lanes.clear()
+        if is_offline:
+            course = loop.train_offline(run, interruption, last_step)
+        else:
+            driver, goes_on = run.connection.resume(run.seed, run.n_steps, run.emulators)
+            course = loop.train(run, driver, interruption)
+            if not goes_on:
+                with self._locks:
+                    run.lanes.clear()
         with interruption.watching(), notifying(callbacks, self, steps) as begin:
             try:
                 begin()
-                course = loop.train(run, driver, interruption)
                 while run.n_steps < last_step and not run.stop_requested:
                     if self._has_new_params:
                         self._apply_changed_params()
@@ -168,7 +191,9 @@ class Agent(Estimator[AnyRun]):
                         raise KeyboardInterrupt
             finally:
                 interruption.is_ending = True
-                run.connection.pause()
+                if not is_offline:
+                    run.connection.pause()
+                run.end_fit()
         if self.interrupted_:
             warnings.warn(f"Training was interrupted after step {run.n_steps}.", stacklevel=3)
         return self
@@ -303,7 +328,9 @@ class Agent(Estimator[AnyRun]):
             return playing.evaluate(run, made, episodes, explore, rng, limit)
 
     def score(self, env: Any = None, **kwargs: Any) -> float:
-        """The mean of `evaluate`, which takes the same arguments."""
+        """The mean of `evaluate`, which takes the same arguments. On a log, the value of `estimate_return`."""
+        if (log := as_log(env)) is not None:
+            return estimate_return(self, log, **kwargs).value
         return float(self.evaluate(env, **kwargs).mean())
 
     def _saved_class(self) -> type:
@@ -361,7 +388,7 @@ class Agent(Estimator[AnyRun]):
 
     @property
     def n_steps_(self) -> int:
-        """Transitions seen in training."""
+        """Transitions seen in training, plus updates made by `fit` on a log."""
         return self.state_.n_steps
 
     @property

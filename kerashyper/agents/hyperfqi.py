@@ -18,10 +18,10 @@ class HyperFQI(NeuralAgent):
     shows what was used. docs/settings.md explains each one.
 
     Args:
-        env: A Gymnasium id, an instance, a vector env, or a function that makes one.
+        env: A Gymnasium id, an instance, a vector env, or a function that makes one. `fit` also takes a log.
         env_kwargs: Keyword arguments for the id or the function.
         preset: `"auto"` picks settings from the spaces. `"explore"` is for rewards that are very hard to find.
-            `"frugal"` is for pictures whose steps are dear. `"paper"` is the published algorithm.
+            `"frugal"` is for pictures where env steps are expensive. `"paper"` is the published algorithm.
         torso: A function from an input shape to a new Keras model that returns (batch, features).
         random_state: Seeds the weights, the env and all sampling.
     """

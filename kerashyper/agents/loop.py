@@ -28,6 +28,16 @@ def train(run: Run, driver: Driver, interruption: Interruption) -> Iterator[list
         yield episodes
 
 
+def train_offline(run: Run, interruption: Interruption, last_step: int) -> Iterator[list[Episode]]:
+    """Learn from what is stored, for ever. Each update counts as a step."""
+    while True:
+        interruption.is_safe = False
+        with run.locks:
+            run.n_steps += run.learn_offline(last_step - run.n_steps)
+        interruption.is_safe = True
+        yield []
+
+
 def _step(run: Run, driver: Driver, interruption: Interruption) -> tuple[list[Outcome], list[Seen | None]]:
     try:
         interruption.is_safe = True

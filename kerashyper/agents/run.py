@@ -111,6 +111,13 @@ class Run(ABC):
     def learn_on_schedule(self, n_new_steps: int) -> None:  # noqa: B027  A planner learns as it stores.
         """Make the updates that these steps call for."""
 
+    def learn_offline(self, most: int) -> int:
+        """Make a few updates with no new step, and say how many."""
+        raise NotImplementedError
+
+    def end_fit(self) -> None:  # noqa: B027
+        """Called as a `fit` ends, before its callbacks are."""
+
     def check_room_for(self, n_lanes: int) -> None:  # noqa: B027  Only a replay can be too small.
         """Refuse more envs side by side than the agent can follow."""
 

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kerashyper.bandits import spellings
+from kerashyper import spellings
 from kerashyper.bandits.arms import plain
-from kerashyper.bandits.tables import FROM_ARROW, Table
+from kerashyper.tables import FROM_ARROW, Table
 
 MAX_CATEGORIES = 1_000
 MAX_SIZE = 1e30  # Differences of such numbers still fit in float32, and their squares in float64.

@@ -13,6 +13,7 @@ from kerashyper.indices import unit_vectors
 SLOT_BITS, N_DIRECTIONS = 21, 1 << 12
 PENALTIES = (1.0, 30.0, 1000.0)
 INTERCEPT_PENALTY, ARM_PENALTY = 1e-4, 1.0
+COMMON_ROWS, COMMON_PENALTY = 100, 2.0
 FOLDED_WIDTH = 256
 
 
@@ -103,7 +104,7 @@ class Hashed:
         best, n_posteriors, noise_scale = self.errors.argmin(), len(self._penalties), self.noise_scale
         rows, arms = [], None
         for row, places in enumerate(x.places):
-            if arms is None or places[0] != x.places[0, 0]:
+            if arms is None or (x.features is not None and places[0] != x.places[0, 0]):
                 arms = sparse.eye_array(len(self.counts), format="csr") if x.features is None else x.features[places]
                 arm_columns, compact = np.unique(arms.indices.astype(np.int64), return_inverse=True)
                 arms = sparse.csr_array((arms.data, compact, arms.indptr), (arms.shape[0], len(arm_columns)))
@@ -113,10 +114,14 @@ class Hashed:
             columns, values = _entries(x.contexts, row)
             table = self._table[_slots(columns, arm_columns)]
             sizes = np.maximum(table[..., 0], np.outer(np.abs(values), arm_sizes))
-            precisions = (
-                self._prior_precisions(sizes, x.features is None)[..., best] + table[..., 1 + n_posteriors + best]
-            )
-            spreads = noise_scale * np.sqrt(values**2 @ (1 / precisions))
+            added = table[..., 1 + n_posteriors + best]
+            precisions = self._prior_precisions(sizes, x.features is None)[..., best] + added
+            # Most sparse features never recur, and exploring their priors gains nothing. A common one may matter a lot.
+            counts = added[:, :1] / np.maximum(np.square(sizes[:, :1]), 1e-30)
+            is_common = counts / (counts + COMMON_ROWS)
+            variances = is_common / (added + COMMON_PENALTY * np.square(sizes) + 1e-30)
+            variances[0] = 1 / precisions[0]
+            spreads = noise_scale * np.sqrt(values**2 @ variances)
             by_feature = np.column_stack([values @ table[..., 1 + best], spreads[:, None] * directions])
             rows.append(by_feature[0] + arms @ by_feature[1:])
         coefficients, untried = np.stack(rows), np.flatnonzero(self.counts == 0)

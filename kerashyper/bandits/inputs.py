@@ -10,7 +10,7 @@ from scipy import sparse
 from kerashyper.bandits.arms import Arms, plain
 from kerashyper.bandits.columns import MAX_SIZE, Columns, Rows, as_floats
 from kerashyper.bandits.hashed import FOLDED_WIDTH, SparseRows
-from kerashyper.bandits.tables import as_table
+from kerashyper.tables import as_table
 
 MOST_DENSE = 2048  # Sparse inputs that are wider than this, products included, stay sparse.
 

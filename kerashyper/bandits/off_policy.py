@@ -3,11 +3,12 @@
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import norm
+from scipy.stats import t as student
 
 from kerashyper import checks
 from kerashyper.bandits.arms import Arms, plain
@@ -15,27 +16,12 @@ from kerashyper.bandits.bandit import Bandit
 from kerashyper.bandits.columns import as_floats
 from kerashyper.bandits.estimators import LinearHyperBandit
 from kerashyper.bandits.inputs import checked_column, checked_rewards
-from kerashyper.bandits.tables import as_frame, as_table
+from kerashyper.estimates import Estimate
+from kerashyper.tables import as_frame, as_table
 
 METHODS = ("doubly_robust", "ips", "self_normalized")
 FEW_ROWS = 100
 MISSING_WEIGHT = 3.0  # Standard errors by which the mean weight must fall short of 1 to show a gap in the log.
-
-
-class Estimate(NamedTuple):
-    """A policy's mean reward for a decision.
-
-    Attributes:
-        value: The estimate.
-        low: The lower end of its confidence interval.
-        high: The upper end.
-        effective_rows: (Σw)² / Σw² for the importance weights w: about how many rows the estimate rests on.
-    """
-
-    value: float
-    low: float
-    high: float
-    effective_rows: float
 
 
 def estimate_value(
@@ -154,6 +140,10 @@ def _interval(terms: np.ndarray, quantile: float) -> tuple[float, float]:
     """For the mean, with Hall's (1992) correction for skew, of which rare rewards and large weights bring much."""
     mean, error = terms.mean(), terms.std(ddof=1) / math.sqrt(len(terms))
     skew = np.mean(((terms - mean) / error) ** 3) / len(terms) ** 2 if error else 0
+    # A variance that rests on a few large terms has few degrees of freedom (Satterthwaite, 1946).
+    squares = (terms - mean) ** 2
+    if error:
+        quantile = student.ppf(norm.cdf(quantile), max(2 / np.square(squares / squares.sum()).sum(), 3))
     # Further out, the correction's cubic turns over.
     skew = np.clip(skew, -0.75 / quantile, 0.75 / quantile)
     sides = np.array([quantile, -quantile])

@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from kerashyper.archive import Groups, Reader
-from kerashyper.bandits.tables import as_frame
+from kerashyper.tables import as_frame
 
 FEWEST_ROWS = 20
 

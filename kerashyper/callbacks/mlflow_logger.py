@@ -104,7 +104,8 @@ class MLflowLogger(Callback):
         if count := agent.n_episodes_ - self._episodes:
             points.append(("return", sum(history["return"][-count:]) / count, step))
         # These change slowly, so short runs log them less often.
-        if step > self._step and (self._period == MAX_STEPS_A_POINT or step // self._period % 10 == 0):
+        is_due = self._period == MAX_STEPS_A_POINT or step // (10 * self._period) > self._step // (10 * self._period)
+        if step > self._step and is_due:
             points.append(("episodes", agent.n_episodes_, step))
             points.append(("steps_per_second", (step - self._step) / max(now - self._time, 1e-9), step))
             if agent.n_updates_ and isinstance(agent, NeuralAgent):
@@ -175,11 +176,11 @@ class MLflowLogger(Callback):
 
 def _params(agent: Agent) -> dict[str, str]:
     source: Any = agent.state_.connection.source
-    env = source.given if isinstance(source.given, str) else getattr(source.given, "__name__", source.given)
+    env = getattr(source.given, "__name__", source.given) if source else "a log"
     described = {"agent": type(agent).__name__, "env": env, "seed": agent.state_.seed}
     if isinstance(agent, NeuralAgent):
         described["preset"] = agent.preset
-    if source.kwargs:
+    if source and source.kwargs:
         described["env_kwargs"] = source.kwargs
     return {key: str(value)[:500] for key, value in (described | agent.settings_).items()}
 

@@ -88,10 +88,10 @@ class ActionCodec(Actions):
         places = np.unravel_index(np.arange(self.n), dimensions.sizes)
         self.table = np.stack([each[at] for each, at in zip(dimensions.choices, places, strict=True)], axis=1)
         self._numbers = {tuple(row): number for number, row in enumerate(self.table.tolist())}
-        self._integers = self.table[:, 0].tolist() if space.shape == () else None
+        self._scalars = self.dimensions.unflatten(self.table).tolist() if space.shape == () else None
 
     def decode(self, code: int) -> Any:
-        return self._integers[code] if self._integers else self.dimensions.unflatten(self.table[code])
+        return self._scalars[code] if self._scalars else self.dimensions.unflatten(self.table[code])
 
     def decode_batch(self, codes: Sequence[int]) -> Any:
         return self.dimensions.unflatten(self.table[list(codes)])

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from kerashyper.envs.labels import Labels
+
 MAX_CHOICES, MAX_CHOICES_IN_ALL = 1024, 8192
 LARGEST_BOUND = 1e15  # Many envs write the largest float where they mean no bound.
 Path = tuple[str | int, ...]
@@ -58,7 +60,8 @@ class Dimensions:
         pieces = []
         try:
             for path, leaf in self.leaves:
-                pieces.append(np.asarray(_pick(action, path)).reshape(math.prod(leaf.shape)))
+                value = leaf.positions(_pick(action, path)) if isinstance(leaf, Labels) else _pick(action, path)
+                pieces.append(np.asarray(value).reshape(math.prod(leaf.shape)))
             return np.concatenate(pieces, dtype=float)
         except (LookupError, TypeError, ValueError):
             raise self.outside(action) from None
@@ -69,14 +72,11 @@ class Dimensions:
     def unflatten(self, numbers: np.ndarray) -> Any:
         """A member of the space; or, from rows of numbers, a batch as a vector env takes it."""
         if (space := self.space).shape is not None:
-            return numbers.astype(space.dtype).reshape(numbers.shape[:-1] + space.shape)
+            return member(space, numbers)
         ends = np.cumsum([math.prod(leaf.shape) for _, leaf in self.leaves])
         pieces = zip(np.split(numbers, ends[:-1], axis=-1), self.leaves, strict=True)
-        arrays = [piece.astype(leaf.dtype).reshape(piece.shape[:-1] + leaf.shape) for piece, (_, leaf) in pieces]
-        leaves = (
-            x if isinstance(leaf, spaces.Box) else x[()] for x, (_, leaf) in zip(arrays, self.leaves, strict=True)
-        )
-        return nest(space, leaves)
+        arrays = ((member(leaf, piece), leaf) for piece, (_, leaf) in pieces)
+        return nest(space, (x if isinstance(leaf, spaces.Box | Labels) else x[()] for x, leaf in arrays))
 
     def joined_mask(self, given: Any) -> np.ndarray:
         """One mask over all the choices, from masks that are joined, listed by dimension, or nested as the space is.
@@ -101,6 +101,12 @@ class Dimensions:
         if mask.size != count:
             raise ValueError(f"{_name(path)} has {count} choices over its dimensions, but its mask has {mask.size}.")
         return mask.ravel()
+
+
+def member(leaf: Any, numbers: np.ndarray) -> Any:
+    """A member of a space that has no children, or a batch of them, from numbers along the last axis."""
+    array = numbers.astype(leaf.dtype).reshape(numbers.shape[:-1] + leaf.shape)
+    return leaf.labels[array] if isinstance(leaf, Labels) else array
 
 
 def nest(space: Any, leaves: Iterator[Any]) -> Any:

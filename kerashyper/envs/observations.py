@@ -5,8 +5,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space, iterate
+
+from kerashyper.envs.labels import Labels
+from kerashyper.tables import as_frame
 
 MAX_STATES = 1_000_000
 MAX_VECTOR_WIDTH = 100_000
@@ -55,10 +59,16 @@ class ObservationCodec:
             raise ValueError(f"The observation space {space} is empty.")
 
     def encode(self, observation: Any) -> Encoded:
+        if hasattr(observation, "columns"):
+            if len(rows := self.split(observation)) != 1:
+                raise ValueError(f"One observation is one row, but this table has {len(rows)}. Use `predict`.")
+            observation = rows[0]
         if self._is_state:
             path, leaf = self.others[0]
             value = _pick(observation, path)
-            if not (type(value) is int and 0 <= (state := value - int(leaf.start)) < self.parts[0].n_states):
+            if isinstance(leaf, Labels) or not (
+                type(value) is int and 0 <= (state := value - int(leaf.start)) < self.parts[0].n_states
+            ):
                 state = _categories(value, leaf, path).item()
             return [np.array(state, np.int32)]
         encoded = [_image(_pick(observation, path), leaf, part, path) for path, leaf, part in self.images]
@@ -68,7 +78,13 @@ class ObservationCodec:
         return encoded
 
     def split(self, batch: Any) -> list[Any]:
-        """Return the observations in a list or array of them, or in a batch as a vector env gives it."""
+        """Return the observations in a list, array or table of them, or in a batch as a vector env gives it."""
+        if hasattr(batch, "columns") and isinstance(frame := as_frame(batch), pd.DataFrame):
+            batch = (
+                frame.rename(columns=str).to_dict("records")
+                if isinstance(self.space, spaces.Dict)
+                else frame.to_numpy()
+            )
         is_dict = isinstance(self.space, spaces.Dict) and isinstance(batch, dict)
         if is_dict or (isinstance(self.space, spaces.Tuple) and isinstance(batch, tuple)):
             return list(iterate(batch_space(self.space), batch))
@@ -115,10 +131,17 @@ def _image_part(space: Any) -> Part | None:
 
 
 def _pick(observation: Any, path: Path) -> Any:
+    whole = observation
     for depth, key in enumerate(path):
         try:
             observation = observation[key]
         except (KeyError, IndexError, TypeError):
+            # A table spells nesting with dots.
+            name = ".".join(map(str, path))
+            if isinstance(whole, dict | pd.Series) and name in whole:
+                return whole[name]
+            if len(path) == 1 and "." in name:
+                return _pick(whole, tuple(name.split(".")))
             raise ValueError(f"{_name(path[:depth])} has no entry {key!r}, which its space declares.") from None
     return observation
 
@@ -147,10 +170,12 @@ def _finite(array: np.ndarray, path: Path) -> np.ndarray:
 
 
 def _categories(value: Any, space: Any, path: Path) -> np.ndarray:
-    array = _array(value, space, path).reshape(space.shape) - space.start
+    array = _array(space.positions(value) if isinstance(space, Labels) else value, space, path)
+    array = array.reshape(space.shape) - space.start
     counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
     if not ((array >= 0) & (array < counts) & (array % 1 == 0)).all():
-        raise ValueError(f"{_name(path)} is {value}, which is outside its space {space}.")
+        shown = f"'{value}'" if isinstance(value, str) else value
+        raise ValueError(f"{_name(path)} is {shown}, which is outside its space {space}.")
     return array.astype(np.int64)
 
 

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from kerashyper.envs.labels import Labels
+
 MAX_ELEMENTS = 100_000_000
 
 
@@ -16,6 +18,8 @@ def space_to_config(space: Any) -> dict[str, Any]:
         return {"type": "Tuple", "spaces": [space_to_config(child) for child in space]}
     if isinstance(space, spaces.MultiBinary):
         return {"type": "MultiBinary", "shape": [int(size) for size in space.shape]}
+    if isinstance(space, Labels):
+        return {"type": "Labels", "labels": space.labels.tolist()}
     dtype = str(space.dtype)
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": dtype}
@@ -35,6 +39,8 @@ def space_from_config(config: dict[str, Any]) -> Space:
             return spaces.Tuple(space_from_config(child) for child in config["spaces"])
         case "MultiBinary":
             return spaces.MultiBinary(config["shape"][0] if len(config["shape"]) == 1 else config["shape"])
+        case "Labels":
+            return Labels(config["labels"])
         case "Discrete":
             return spaces.Discrete(config["n"], start=config["start"], dtype=config["dtype"])
         case "MultiDiscrete":

@@ -6,16 +6,19 @@ from kerashyper.experiments.statistics import interval, iqm, performance_profile
 from kerashyper.experiments.store import read_curves, read_trials
 from kerashyper.experiments.sweep import Sweep
 from kerashyper.experiments.trial import Problem
+from kerashyper.experiments.tuning import Tuned, tune
 
 __all__ = [
     "Comparison",
     "Problem",
     "Protocol",
     "Sweep",
+    "Tuned",
     "interval",
     "iqm",
     "performance_profile",
     "probability_of_improvement",
     "read_curves",
     "read_trials",
+    "tune",
 ]

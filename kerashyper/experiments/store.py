@@ -110,6 +110,24 @@ class SweepStore:
         with warning_on_failure("The traceback is not logged"):
             mlflow_store.open_client(self.uri).log_text(run_id, "".join(traceback.format_exception(error)), "error.txt")
 
+    def record_search_trial(self, trial: Any) -> None:
+        """For `tune`: a child run for an Optuna trial that has ended."""
+        from mlflow.entities import Metric, Param
+
+        tags, stamp = {"mlflow.parentRunId": self.run_id, "state": trial.state.name.lower()}, int(time.time() * 1000)
+        run_id = self.client.create_run(self.experiment_id, tags=tags, run_name=f"trial {trial.number}").info.run_id
+        scores = [Metric("score", score, stamp, stage) for stage, score in trial.intermediate_values.items()]
+        with warning_on_failure(f"Trial {trial.number} is not logged"):
+            client = mlflow_store.open_client(self.uri)
+            client.log_batch(run_id, scores, [Param(name, str(value)) for name, value in trial.params.items()])
+        self.client.set_terminated(run_id, {"COMPLETE": "FINISHED", "PRUNED": "KILLED"}.get(trial.state.name, "FAILED"))
+
+    def record_search(self, params: dict[str, Any], score: float) -> None:
+        """The best settings are a tag, since a search that goes on may find others."""
+        self.client.set_tag(self.run_id, "best", str(params))
+        self.client.log_metric(self.run_id, "fresh_score", score)
+        self.client.set_terminated(self.run_id)
+
     def hurry(self) -> None:
         """The sweep is being stopped, and must not wait out an outage."""
         self.client.seconds = SECONDS_TO_OPEN

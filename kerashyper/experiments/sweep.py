@@ -121,7 +121,7 @@ class Sweep:
         verbose: bool,
         interruption: Interruption,
     ) -> None:
-        executor = given or LocalProcesses(workers or _usual_workers())
+        executor = given or LocalProcesses(workers or usual_workers())
         folder = Path(self.folder).expanduser().resolve() / folder_name(self.name)
         is_alone = len(trials) == 1  # It then shows its own progress.
         running: dict[Future, tuple[Trial, Placement]] = {}
@@ -177,7 +177,7 @@ class Sweep:
         return table
 
 
-def _usual_workers() -> int:
+def usual_workers() -> int:
     # Two keep a GPU busy while either steps its env, and each more takes its share of the card's memory.
     return min(joblib.cpu_count(), 2) if backend.on_gpu() else joblib.cpu_count()
 

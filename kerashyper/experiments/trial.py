@@ -67,7 +67,11 @@ class Trial:
         """All that the result depends on but the budget, as text that is the same in every process."""
         params = {name: value for name, value in self.new_agent().get_params(deep=False).items() if value is not None}
         parts = params | {"class": type(self.template), "protocol": self.protocol}
-        return {name: json.dumps(value, default=_describe, sort_keys=True) for name, value in parts.items()}
+        return {name: described(value) for name, value in parts.items()}
+
+
+def described(value: Any) -> str:
+    return json.dumps(value, default=_describe, sort_keys=True)
 
 
 def _describe(value: Any) -> Any:

@@ -12,6 +12,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from kerashyper.agents import Agent
 from kerashyper.bandits import Bandit
 from kerashyper.bandits.columns import Columns
+from kerashyper.envs.labels import Labels
 
 
 def described(estimator: Agent | Bandit, predict: Callable) -> dict[str, Any]:
@@ -29,7 +30,7 @@ def described(estimator: Agent | Bandit, predict: Callable) -> dict[str, Any]:
     else:
         example = _contexts(estimator.state_.inputs.contexts)
     outputs = predict(example)
-    signature = infer_signature(example, outputs.astype(str) if getattr(outputs, "dtype", None) == "O" else outputs)
+    signature = infer_signature(example, _map(lambda each: each.astype(str) if each.dtype == object else each, outputs))
     if isinstance(example, pd.DataFrame) and all(isinstance(name, str) for name in example.columns):
         # MLflow would refuse whole numbers in a column of reals, and the bandit checks each cell anyway.
         signature = ModelSignature(Schema([ColSpec(AnyType(), name) for name in example.columns]), signature.outputs)
@@ -43,6 +44,12 @@ def _observations(space: spaces.Space) -> Any:
     space = copy.deepcopy(space)
     space.seed(0)
     row = space.sample()
+    # Spaces that come from a log's columns.
+    leaves = list(space.values()) if isinstance(space, spaces.Dict) else []
+    if leaves and all(isinstance(leaf, Labels | spaces.Box) and leaf.shape == () for leaf in leaves):
+        return pd.DataFrame([_map(lambda leaf: np.asarray(leaf).item(), row)])
+    if any(isinstance(leaf, Labels) for leaf in leaves):
+        return [_map(lambda leaf: np.asarray(leaf).tolist(), row)]
     if isinstance(space, spaces.Dict) and "action_mask" in row:
         row["action_mask"] = _map(np.ones_like, row["action_mask"])
     empty: Any = create_empty_array(space, 1)

@@ -74,6 +74,7 @@ class Learner:
             return ops.stack([update.with_bonus(network.coefficients(inputs, prior)), prior], axis=1)
 
         jit = partial(backend.jit, convolutional=self._convolutional, supports_jit=network.torso.supports_jit)
+        self._is_cautious = False
         self._updates = backend.packed(updates, lambda function: InPlace(jit(function, donate=True)))
         kinds: dict = {"greedy": network.call, "exploring": exploring, "prior": network.prior}
         kinds["sampled"] = network.sampled
@@ -95,6 +96,9 @@ class Learner:
         if frames is not None and self._n_frames != (n_frames := frames.shape[0]):
             self._n_frames = n_frames
             self.configure(self.update)
+        if self._is_cautious != (scalars.caution is not None):
+            self.configure(self.update)  # A compiled call takes one layout of inputs.
+            self._is_cautious = scalars.caution is not None
         reach = settings.shift
         shifts = rng.integers(-reach, reach + 1, (n_updates, 2, 2), np.int32) if reach else None
         scalars = Scalars(*(None if value is None else np.array(value, np.float32) for value in scalars))
@@ -131,9 +135,15 @@ class Learner:
 
     def multiply(self, variables: list[keras.Variable], factor: float) -> None:
         """Scale these variables, in every copy of the network."""
+        self._change(variables, lambda array: array * factor)
+
+    def add(self, variable: keras.Variable, amount: float) -> None:
+        self._change([variable], lambda array: array + np.float32(amount))
+
+    def _change(self, variables: list[keras.Variable], new: Callable) -> None:
         names = [name for name, own in self.step.variables.items() if any(own is other for other in variables)]
         for tensors in (self.state.weights, self.target, self.average, self.frozen):
-            tensors |= _to_device({name: backend.to_numpy(tensors[name]) * factor for name in names if name in tensors})
+            tensors |= _to_device({name: new(backend.to_numpy(tensors[name])) for name in names if name in tensors})
 
     def reset(self, fresh: Update) -> None:
         """Move the weights towards newly drawn ones, and forget Adam's moments. The prior and the average stay."""

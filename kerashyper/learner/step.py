@@ -66,8 +66,9 @@ class Step:
             inputs, following = self._shifted(inputs, extras.shifts[0]), self._shifted(following, extras.shifts[1])
         if batch.priors is None:
             with self.using(everything):
-                priors = losses.taken(network.prior(inputs), batch.actions)
-                batch = batch._replace(priors=priors, next_priors=network.prior(following) if following else None)
+                priors, next_priors = network.prior(inputs), network.prior(following) if following else None
+                taken = losses.taken(priors, batch.actions)
+                batch = batch._replace(priors=taken, start_priors=priors, next_priors=next_priors)
 
         def next_outputs(weights: Tensors) -> Tensor:
             with self.using(frozen | weights):
@@ -139,9 +140,9 @@ class Step:
             boosted, epsilon = rate * settings.table_boost, settings.adam_epsilon
             step, second = optimizers.row_adam(clip * row_gradient, second, count - touched, count, boosted, epsilon)
             # A state that is in the batch twice writes the same values twice.
-            news = tensors[-1] - step, second, ops.broadcast_to(count, touched.shape)
+            updated = tensors[-1] - step, second, ops.broadcast_to(count, touched.shape)
             weights[self.table], adam["table_second"], adam["table_touched"] = (
-                ops.scatter_update(old, states[:, None], new) for old, new in zip(olds, news, strict=True)
+                ops.scatter_update(old, states[:, None], new) for old, new in zip(olds, updated, strict=True)
             )
 
         # One batch that overflows must not turn every weight into NaN.

@@ -20,6 +20,8 @@ class Scalars(NamedTuple):
     noise_scale: Tensor
     ceiling: Tensor = None  # The most that a next state counts as worth.
     weight_decay: Tensor = None
+    caution: Tensor = None  # The weight of `Update.conservatism`.
+    temperature: Tensor = None
 
 
 class Update:
@@ -53,7 +55,25 @@ class Update:
         if self.settings.relative_noise:
             sigma = sigma + self.settings.relative_noise * ops.abs(terms.returns)
         errors = prediction - self.wanted(y, sigma * terms.perturbations, terms)
-        return ops.mean(self.loss(errors, terms)), errors
+        loss = self.loss(errors, terms)
+        if scalars.caution is not None:
+            loss = loss + self.conservatism(learnt + self.as_outputs(terms.start_priors, terms), terms, scalars)
+        return ops.mean(loss), errors
+
+    def conservatism(self, outputs: Tensor, terms: Batch, scalars: Scalars) -> Tensor:
+        """For logs: CQL's penalty (Kumar et al., 2020) on each action's mean plus its spread, of shape (batch,).
+
+        An action's mean is then pushed further below the logged one's, the less the log says about it.
+        """
+        means, spreads = self.moments(outputs)
+        bounds = (means + ops.stop_gradient(spreads))[..., None]
+        best = losses.soft_best(bounds[..., 0], scalars.temperature, self.network.sizes)
+        return scalars.caution * (best - losses.taken(bounds, terms.actions)[:, 0])
+
+    def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        means = ops.sum(outputs * self.distribution.mean, axis=-1)
+        centred = outputs - means[..., None] * np.eye(1, 1 + self.distribution.dim, dtype=np.float32)
+        return means, ops.sqrt(losses.exact_loss(ops.stop_gradient(centred), self.distribution) + 1e-12)
 
     def next_value(self, outputs: Tensor, selector: Tensor | None, terms: Batch) -> Tensor:
         """The value of each next state, of shape (batch, 1).
@@ -121,6 +141,9 @@ class SameIndexUpdate(Update):
         return losses.best_joint(
             by_index(outputs), None if selector is None else by_index(selector), self.network.sizes
         )
+
+    def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        return ops.mean(outputs, axis=-1), ops.std(ops.stop_gradient(outputs), axis=-1)
 
     def wanted(self, y: Tensor, noise: Tensor, terms: Batch) -> Tensor:
         return y + ops.matmul(noise, ops.transpose(self.indices(terms)[:, 1:]))

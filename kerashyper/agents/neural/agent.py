@@ -5,20 +5,34 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import keras
+import numpy as np
 
 from kerashyper import backend, checks
 from kerashyper.agents.agent import Agent
+from kerashyper.agents.hooks import Callback
+from kerashyper.agents.neural import offline
 from kerashyper.agents.neural.run import NeuralRun
 from kerashyper.envs.actions import action_codec
+from kerashyper.envs.connection import Connection
 from kerashyper.envs.observations import ObservationCodec
 from kerashyper.envs.source import Task
 from kerashyper.interruptions import uninterrupted
 from kerashyper.learner import Update
+from kerashyper.logs import Log
+from kerashyper.logs.log import as_log
 from kerashyper.networks import Blueprint, QNetwork
 from kerashyper.networks.user_torsos import checked_torso
 from kerashyper.replay import Layout
 from kerashyper.schedules import Schedule
-from kerashyper.settings import DEFAULT_REPLAY_BYTES, FIXED_SETTINGS, SCHEDULED, Preset, Settings, preset_settings
+from kerashyper.settings import (
+    DEFAULT_REPLAY_BYTES,
+    FIXED_SETTINGS,
+    SCHEDULED,
+    Preset,
+    Settings,
+    has_large_image,
+    preset_settings,
+)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -65,10 +79,10 @@ class NeuralAgent(Agent[NeuralRun]):
         """This kind of agent's target and loss."""
         return Update(network, settings)
 
-    def _new_run(self, task: Task, seed: int, saved: dict[str, Any] | None = None) -> NeuralRun:
+    def _new_run(self, task: Task, seed: int, saved: dict[str, Any] | None = None, log: Log | None = None) -> NeuralRun:
         backend.leave_a_core()
         if saved is None:
-            settings = self._resolve_settings(task)
+            settings = self._resolve_settings(task, log)
         else:
             # A setting that is newer than the file keeps its default. A user may not choose a point estimate's 0.
             settings = Settings(index_dim=0).override(saved | {"index_dim": saved["index_dim"] or None})
@@ -78,9 +92,13 @@ class NeuralAgent(Agent[NeuralRun]):
 
         return NeuralRun(task, seed, settings, checked_torso("torso", self.torso), make)
 
-    def _resolve_settings(self, task: Task) -> Settings:
+    def _resolve_settings(self, task: Task, log: Log | None = None) -> Settings:
         parts, actions = ObservationCodec(task.observation_space).parts, action_codec(task.action_space, bins=2)
         preset = preset_settings(self.preset, parts, task.is_atari, actions)
+        if log is not None:
+            changes, is_auto = getattr(self.preset, "changes", {}), getattr(self.preset, "name", self.preset) == "auto"
+            own = preset.override({"gamma": self.gamma})
+            preset = offline.for_log(own, log.transitions, is_auto, has_large_image(parts)).override(changes)
         # The hook sees numbers, and a schedule stays wherever it leaves the number alone.
         adapted = self.adapt_preset(start := preset.at(0))
         kept = {name: getattr(preset, name) for name in SCHEDULED if getattr(adapted, name) == getattr(start, name)}
@@ -92,7 +110,7 @@ class NeuralAgent(Agent[NeuralRun]):
         if self.buffer_size is not None or "buffer_size" in getattr(self.preset, "changes", ()):
             return settings
         room = int(DEFAULT_REPLAY_BYTES / Layout.of(task, settings).bytes_a_step())
-        return replace(settings, buffer_size=min(settings.buffer_size, room))
+        return replace(settings, buffer_size=min(settings.buffer_size, max(room, len(log or ()))))
 
     def _take_up(self, changed: list[str]) -> None:
         run = self.state_
@@ -108,17 +126,67 @@ class NeuralAgent(Agent[NeuralRun]):
                 lane.sample = None
         run.settings = new
 
+    def _fit_log(self, log: Log | None, steps: int | None, callbacks: list[Callback], afresh: bool) -> Self:
+        steps = checks.whole("steps", offline.DEFAULT_UPDATES if steps is None else steps, low=0)
+        if log is not None and afresh:
+            has_env = self.env is not None and as_log(self.env) is None
+            connection = self._connect(self.env) if has_env else Connection(None)
+            task = Task.of(connection.env) if has_env else log.task()
+            if saved := next(filter(None, (each.saved_run() for each in callbacks)), None):
+                self._resume(saved, connection, 1, task)
+                log, steps = None if self.state_.n_logged else log, max(steps - self.n_steps_, 0)
+            else:
+                offline.store_log(run := self._new_run(task, checks.seed(self.random_state), log=log), log.transitions)
+                self._link(run, connection)
+                log = None
+        with uninterrupted(), self._locks:
+            self._apply_changed_params()
+            if log is not None:
+                offline.store_log(self.state_, log.transitions)
+            self.interrupted_ = False
+        return self._train(steps, callbacks, is_offline=True)
+
+    def _has_only_a_log(self) -> bool:
+        run = self.state_
+        return bool(run.n_logged) and run.connection.source is None and (self.env is None or bool(as_log(self.env)))
+
+    def support(self, observations: Any) -> np.ndarray:
+        """How well the log supports the greedy action in each of a batch of observations, from 0 to 1.
+
+        It is the posterior's spread that nine tenths of the logged actions are within, over this action's, up to 1.
+        """
+        run = self.state_
+        if not run.typical_spread:
+            raise ValueError("`support` is for an agent that has been fitted on a log. See the spread in `q_values`.")
+        if not (rows := run.observations.split(observations)):
+            return np.zeros(0)
+        means, spreads = self._moments(rows)
+        greedy = [
+            run.actions.best(mean[:, None], run.actions.mask(row, None)) for mean, row in zip(means, rows, strict=True)
+        ]
+        chosen = spreads[np.arange(len(rows)), np.reshape(greedy, (len(rows), -1))[:, 0]]
+        return run.typical_spread / np.maximum(chosen, run.typical_spread)
+
+    def forget(self, keep: int = 0) -> Self:
+        """Learn no more from the stored transitions but the newest `keep`, as after the world has changed.
+
+        The weights stay. Training goes on once there are `learning_starts` transitions again.
+        """
+        run = self.state_
+        with self._locks:
+            run.n_forgotten = max(run.replay.n_steps - checks.whole("keep", keep, low=0), run.n_forgotten)
+            run.n_logged, run.log_digest = min(run.n_logged, run.n_remembered), ""
+        return self
+
     def learn(self, updates: int) -> Self:
         """Make `updates` gradient steps on the transitions stored so far."""
         run, updates = self.state_, checks.whole("updates", updates, low=0)
         self._apply_changed_params()
-        if not len(run.replay):
+        if not run.n_remembered:
             raise ValueError("There are no transitions to learn from. Call `observe` first.")
-        size = run.updates_per_call
-        # Each size of call is compiled anew, so the remainder goes one by one.
-        for n_updates in [size] * (updates // size) + [1] * (updates % size):
+        while updates:
             with uninterrupted(), self._locks:
-                run.learn(n_updates)
+                updates -= run.learn_offline(updates)
         return self
 
     @property

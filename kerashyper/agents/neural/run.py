@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kerashyper import backend, checks, migrations
+from kerashyper.agents.neural import offline
 from kerashyper.agents.run import Lane, Run
 from kerashyper.archive import Groups, Reader
 from kerashyper.envs.actions import Code
@@ -27,6 +28,9 @@ MIN_CALIBRATION = 32  # Fewer steps than this say too little about any scale.
 PIXEL_SAMPLE = 256
 DIVERGENCE_CHECK = 2000  # Updates between two looks at the loss, each of which waits for the device.
 _COUNTERS = ("n_steps", "n_drawn", "updates_owed", "calibrated")
+# Files before version 6 lack these.
+_NEWER_COUNTERS = ("n_logged", "n_forgotten", "return_spread", "randomness", "typical_spread", "log_digest")
+SCALE_SAMPLE = 100_000
 
 
 class NeuralRun(Run):
@@ -57,6 +61,8 @@ class NeuralRun(Run):
         self._indices = IndexStream(self.learner.update.distribution, stream_seed)
         self._perturbations = IndexStream(IndexDistribution("sphere", settings.index_dim), stream_seed + 1)
         self.n_drawn, self.updates_owed, self.calibrated = 0, 0.0, False
+        self.n_logged, self.n_forgotten, self.log_digest = 0, 0, ""
+        self.return_spread, self.randomness, self.typical_spread = 1.0, 1.0, 0.0  # Of a log. See `offline`.
 
     @property
     def n_updates(self) -> int:  # type: ignore[override]
@@ -78,6 +84,15 @@ class NeuralRun(Run):
         """No more than the replay can follow."""
         return min(self.settings.emulators, self.settings.buffer_size // (self.settings.at(0).n_step + 1))
 
+    @property
+    def n_remembered(self) -> int:
+        return self.replay.n_steps - self.n_forgotten
+
+    @property
+    def logged_share(self) -> float:
+        """Caution fades as the agent's own steps outnumber a log's."""
+        return self.n_logged / self.n_remembered if self.n_logged else 0.0
+
     def settings_now(self) -> Settings:
         return self.settings.at(self.n_steps)
 
@@ -93,6 +108,14 @@ class NeuralRun(Run):
         # Each batch size is compiled anew, so only powers of two are used.
         padded = [*encoded, *encoded[: (1 << (size - 1).bit_length()) - size]]
         return self.learner.forward(outputs, [np.stack(parts) for parts in zip(*padded, strict=True)])[:size]
+
+    def forward_all(self, outputs: str, parts: Encoded) -> np.ndarray:
+        """The same for observations that are stacked already."""
+        size, count = min(self._chunk, 1 << (len(parts[0]) - 1).bit_length()), len(parts[0])
+        chunks = (np.arange(start, start + size) % count for start in range(0, count, size))
+        return np.concatenate([self.learner.forward(outputs, [part[rows] for part in parts]) for rows in chunks])[
+            :count
+        ]
 
     def moments(self, encoded: list[Encoded]) -> tuple[np.ndarray, np.ndarray]:
         distribution, coefficients = self.learner.update.distribution, self._forward("greedy", encoded) * self.unit
@@ -173,11 +196,21 @@ class NeuralRun(Run):
         if settings.reset_period and self.n_steps % settings.reset_period < n_new_steps:
             self.learner.reset(self._fresh(np.random.default_rng([self.seed, self.n_steps])))
         # An agent that was saved without its replay gathers a new one before it learns again.
-        if self.replay.n_steps >= max(settings.learning_starts, MIN_CALIBRATION if has_scales else 1):
+        if self.n_remembered >= max(settings.learning_starts, MIN_CALIBRATION if has_scales else 1):
             self.updates_owed += n_new_steps * settings.value_at("updates_per_step", self.n_steps)
             while self.updates_owed >= (size := self.updates_per_call):
                 self.updates_owed -= size
                 self.learn(size)
+
+    def end_fit(self) -> None:
+        if self.n_logged:
+            with self.locks:
+                offline.measure_typical_spread(self)
+
+    def learn_offline(self, most: int) -> int:
+        # Each size of call is compiled anew, so the remainder goes one by one.
+        self.learn(size := self.updates_per_call if most >= self.updates_per_call else 1)
+        return size
 
     def learn(self, n_updates: int) -> None:
         """Make `n_updates` updates in one compiled call."""
@@ -185,9 +218,9 @@ class NeuralRun(Run):
         if (factor := self.rewards.settle()) != 1 and self.calibrated and settings.reward_scale == "auto":
             self._multiply(learner.network.output_weights(), factor)
         if not self.calibrated:
-            self._calibrate()
+            self.calibrate()
         shape, gamma, unit = (n_updates, settings.batch_size), settings.value_at("gamma", step), self.unit
-        slots = self.replay.draw(rng, shape, settings.recency)
+        slots = self.replay.draw(rng, shape, settings.recency, self.n_forgotten)
         frames = self._frames.updated() if self._frames else None
         batches = self.replay.transitions_at(slots, round(settings.value_at("n_step", step)), gamma, frames is not None)
         if settings.target_index == "acting" and self.lanes:
@@ -197,19 +230,31 @@ class NeuralRun(Run):
             target_indices = acting[rng.integers(len(acting), size=shape)]
         else:
             target_indices = learner.update.distribution.sample(rng, (*shape, settings.n_target_indices))
+        caution = temperature = None
+        if self.n_logged and settings.caution:
+            caution, temperature = offline.caution_and_temperature(self)
+            mean = learner.update.distribution.mean
+            # The maximum over a sampled function would reward going where the log has never been.
+            target_indices += np.float32(self.logged_share) * (mean - target_indices)
+            if settings.cache_prior:
+                batches = batches._replace(
+                    start_priors=self.replay.rows["prior"].take(self.replay.steps["start"][slots], 0)
+                )
         loss_indices = learner.update.draw_loss_indices(rng, shape)
         returns = (batches.returns / unit).astype(np.float32)
         batches = batches._replace(returns=returns, target_indices=target_indices, loss_indices=loss_indices)
         ceiling = min(self.rewards.ceiling(gamma, unit), 1e38) if settings.cap_values else None
         rate = settings.value_at("learning_rate", step)
-        learner.learn(batches, Scalars(rate, learner.update.noise_scale, ceiling), rng, frames)
+        learner.learn(
+            batches, Scalars(rate, learner.update.noise_scale, ceiling, None, caution, temperature), rng, frames
+        )
         if learner.n_updates % DIVERGENCE_CHECK < n_updates and not math.isfinite(loss := learner.figure("loss")):
             raise FloatingPointError(
                 f"Training has diverged: the loss is {loss} at step {step}. "
                 "Lower `learning_rate`, or look for huge rewards or observations."
             )
 
-    def _calibrate(self) -> None:
+    def calibrate(self) -> None:
         replay, network, rows = self.replay, self.learner.network, self.replay.observed_rows()
         if self.scaler:
             self.scaler.calibrate(replay.observations_at(rows)[-1])
@@ -217,17 +262,23 @@ class NeuralRun(Run):
         if self._pictures:
             sample = replay.observations_at(rows[:: math.ceil(len(rows) / PIXEL_SAMPLE)])
             self.learner.freeze(pixel_scales(sample[: len(self._pictures)]))
-        chunks = np.split(rows, range(self._chunk, len(rows), self._chunk))
-        batches = ([*map(list, zip(*replay.observations_at(each), strict=True))] for each in chunks)
-        priors = np.concatenate([self._forward("prior", batch) for batch in batches])
-        if self.settings.cache_prior:
-            replay.rows["prior"][rows] = priors
+        priors = self.cache_priors(rows, SCALE_SAMPLE)
         # Whatever the torso and the inputs, ‖m‖ is then `prior_scale` on the states of the warm-up.
         if self.settings.scale_prior and priors[..., 1:].any():
             self._multiply([network.prior_gain], self.settings.prior_scale / float(network.prior_size(priors)))
         else:
             self._look_again()
         self.calibrated = True
+
+    def cache_priors(self, rows: np.ndarray, n_wanted: int = 0) -> np.ndarray:
+        """Also return about `n_wanted` of them."""
+        sample, stride = [], math.ceil(len(rows) / max(n_wanted, 1))
+        for own in np.split(rows, range(16 * self._chunk, len(rows), 16 * self._chunk)):
+            priors = self.forward_all("prior", self.replay.observations_at(own))
+            sample.append(priors[::stride].copy())
+            if self.settings.cache_prior:
+                self.replay.rows["prior"][own] = priors
+        return np.concatenate(sample)
 
     def _multiply(self, variables: list, factor: float) -> None:
         """Scale weights among which is the prior's gain, and so also what has been worked out from the prior."""
@@ -242,7 +293,7 @@ class NeuralRun(Run):
     def describe(self, with_replay: bool) -> dict[str, Any]:
         return super().describe(with_replay) | {
             "torso": torso_config(self.learner.network.torso),
-            "counters": {name: getattr(self, name) for name in _COUNTERS},
+            "counters": {name: getattr(self, name) for name in _COUNTERS + _NEWER_COUNTERS},
             "reward_scale": asdict(self.rewards),
             "replay": self.replay.sizes() if with_replay else None,
         }
@@ -257,9 +308,12 @@ class NeuralRun(Run):
             migrations.upgrade_agent(reader, self.learner, self.replay)
         saved = reader.manifest["fitted"]
         vars(self).update({name: saved["counters"][name] for name in _COUNTERS})
+        vars(self).update({name: saved["counters"][name] for name in _NEWER_COUNTERS if name in saved["counters"]})
         self.rewards = RewardScale(**saved["reward_scale"])
         self.learner.restore(arrays := reader.read_into("learner", self.learner.arrays()))
         if self.scaler:
             self.scaler.centre, self.scaler.factor = arrays["frozen/scaler/centre"], arrays["frozen/scaler/factor"]
         if saved["replay"]:
             self.replay.restore(saved["replay"], reader)
+        else:
+            self.n_logged, self.n_forgotten, self.log_digest = 0, 0, ""

@@ -1,0 +1,35 @@
+"""A space of named categories, for the columns of a log."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from gymnasium import spaces
+
+
+class Labels(spaces.Discrete):
+    """A `Discrete` whose members are texts or numbers. Inside the agent, each is its position in `labels`."""
+
+    def __init__(self, labels: Sequence[str | float]) -> None:
+        super().__init__(len(labels))
+        self.labels = np.array(labels, object if isinstance(labels[0], str) else None)
+        self._positions = {label: at for at, label in enumerate(self.labels.tolist())}
+
+    def positions(self, values: Any) -> np.ndarray:
+        """-1 for whatever is no label."""
+        if np.ndim(values) == 0:
+            return np.array(self._positions.get(np.asarray(values).item(), -1))
+        return pd.Index(self.labels).get_indexer(np.ravel(values)).reshape(np.shape(values))
+
+    def sample(self, mask: Any = None, probability: Any = None) -> Any:
+        return self.labels.tolist()[super().sample(mask, probability)]
+
+    def contains(self, x: Any) -> bool:
+        return np.ndim(x) == 0 and bool(self.positions(x) >= 0)
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, Labels) and self._positions == other._positions
+
+    def __repr__(self) -> str:
+        return f"Labels({self.labels.tolist()!r:.200})"

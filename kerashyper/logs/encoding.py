@@ -1,0 +1,164 @@
+"""Spaces that fit a log's columns, and whole columns in the forms that a replay holds."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from gymnasium import Space, spaces
+
+from kerashyper.envs.actions import Actions, DecoupledActions
+from kerashyper.envs.dimensions import Path
+from kerashyper.envs.labels import Labels
+from kerashyper.envs.observations import Encoded, ObservationCodec
+from kerashyper.logs.transitions import Columns, Transitions
+
+MOST_CATEGORIES, MOST_WHOLE_ACTIONS, MOST_OTHER_ACTIONS = 1000, 64, 17
+
+
+def observation_space(columns: Columns) -> Space:
+    def leaf(name: str, column: np.ndarray) -> Space:
+        if column.dtype == object:
+            return _labels(name, column)
+        if column.dtype == np.uint8 and column.ndim > 2:
+            return spaces.Box(0, 255, column.shape[1:], np.uint8)
+        if not name and column.ndim == 1 and _is_whole(column) and column.min() >= 0:
+            return spaces.Discrete(int(column.max()) + 1)
+        return spaces.Box(-np.inf, np.inf, column.shape[1:])
+
+    return _joined({name: leaf(name, column) for name, column in columns.items()})
+
+
+def action_space(columns: Columns) -> Space:
+    """It holds no value beyond those that were logged."""
+
+    def leaf(name: str, column: np.ndarray) -> Space:
+        if column.dtype == object:
+            return _labels(name or "action", column)
+        kind: Any = np.int64 if _is_whole(column) else np.float64
+        values = np.unique(column).astype(kind)
+        if column.ndim == 1 and len(values) <= (MOST_WHOLE_ACTIONS if kind is np.int64 else MOST_OTHER_ACTIONS):
+            is_run = kind is np.int64 and values[-1] - values[0] == len(values) - 1
+            return spaces.Discrete(len(values), start=values[0]) if is_run else Labels(values.tolist())
+        low, high = (np.asarray(bound, kind) for bound in (column.min(axis=0), column.max(axis=0)))
+        if kind is np.int64 and (high - low).max() < MOST_WHOLE_ACTIONS:
+            return spaces.MultiDiscrete(high - low + 1, start=low)
+        return spaces.Box(low, high, low.shape, kind)
+
+    return _joined({name: leaf(name, column) for name, column in columns.items()})
+
+
+def _is_whole(column: np.ndarray) -> bool:
+    return column.dtype.kind in "biu" or not (column % 1).any()
+
+
+def _labels(name: str, column: np.ndarray) -> Labels:
+    if len(labels := pd.unique(column)) > MOST_CATEGORIES:
+        raise ValueError(
+            f"Column {name!r} of the log has {len(labels):,} categories, and the limit is {MOST_CATEGORIES:,}. "
+            "Drop it if it is an id."
+        )
+    return Labels(sorted(np.asarray(label).item() for label in labels))
+
+
+def _joined(leaves: dict[str, Space]) -> Space:
+    return leaves[""] if "" in leaves else spaces.Dict(leaves)
+
+
+def _for_leaves(columns: Columns, leaves: list[tuple[Path, Any]], rows: np.ndarray, what: str) -> list[np.ndarray]:
+    """Each leaf's numbers, checked, with labels as positions. A `Dict` takes columns by name, and others in order."""
+    arrays, unused = [], list(columns)
+    for path, leaf in leaves:
+        name, size = ".".join(map(str, path)), math.prod(leaf.shape)
+        if any(isinstance(key, str) for key in path) or name in columns:
+            own = (
+                [name]
+                if name in columns
+                else [each for each in columns if re.match(rf"{re.escape(name)}\W*_?\d", each)]
+            )
+        else:
+            sizes = np.cumsum([columns[each][:1].size for each in unused])
+            own = unused[: np.searchsorted(sizes, size) + 1] if path else unused
+        unused = [each for each in unused if each not in own]
+        if sum(columns[each][:1].size for each in own) != size:
+            raise ValueError(
+                f"The {what} {name + ' ' if name else ''}needs {size} number{'s' * (size > 1)} for its space "
+                f"{leaf!s:.100}, but the log has {own or list(columns)!r:.300} for it."
+            )
+        pieces = [columns[each].reshape(len(rows), -1) for each in own]
+        given = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
+        array = leaf.positions(given) if isinstance(leaf, Labels) else given
+        if array.dtype == object:
+            array = pd.to_numeric(array.ravel(), errors="coerce").reshape(array.shape)
+        if not (valid := _is_inside(array, leaf, what)).all():
+            row, at = np.argwhere(~valid)[0]
+            column = own[np.searchsorted(np.cumsum([piece.shape[1] for piece in pieces]), at, "right")]
+            raise ValueError(
+                f"Column {column or what!r} of the log has {np.asarray(given[row, at]).item()!r:.80} in row "
+                f"{rows[row]}, which is outside the {what}'s space {leaf!s:.200}."
+            )
+        arrays.append(array)
+    return arrays
+
+
+def _is_inside(array: np.ndarray, leaf: Any, what: str) -> np.ndarray:
+    if isinstance(leaf, spaces.Box):
+        if what == "observation" and leaf.dtype != np.uint8:
+            return np.abs(array) < np.finfo(np.float32).max
+        low, high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
+        slack = 1e-6 * np.maximum(abs(low), abs(high))  # A log may hold a bound in another precision.
+        return (array >= low - slack) & (array <= high + slack)
+    places = array - np.ravel(getattr(leaf, "start", 0))
+    return (places >= 0) & (places < _counts(leaf)) & (places % 1 == 0)
+
+
+def _counts(leaf: Any) -> np.ndarray:
+    return np.ravel(
+        2 if isinstance(leaf, spaces.MultiBinary) else leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+    )
+
+
+def observation_leaves(log: Transitions, codec: ObservationCodec) -> list[np.ndarray]:
+    return _for_leaves(log.observations, codec.leaves, log.observation_rows, "observation")
+
+
+def encoded_observations(log: Transitions, codec: ObservationCodec) -> Encoded:
+    """What `codec.encode` gives for each, stacked."""
+    arrays = dict(zip((path for path, _ in codec.leaves), observation_leaves(log, codec), strict=True))
+    encoded, pieces = [], []
+    for path, leaf, part in codec.images:
+        images = arrays[path].reshape(-1, *leaf.shape).astype(part.dtype, copy=False)
+        encoded.append((np.moveaxis(images, 4, 2) if images.ndim == 5 else images).reshape(-1, *part.shape))
+    for path, leaf in codec.others:
+        if isinstance(leaf, spaces.Box | spaces.MultiBinary):
+            pieces.append(arrays[path])
+            continue
+        places, counts = (arrays[path] - np.ravel(leaf.start)).astype(np.int32), _counts(leaf)
+        if codec.parts[0].kind == "state":
+            return [places[:, 0]]
+        pieces.append(np.zeros((len(places), counts.sum()), bool))
+        np.put_along_axis(pieces[-1], places + counts.cumsum() - counts, True, axis=1)
+    return [*encoded, np.concatenate(pieces, axis=1, dtype=np.float32)] if pieces else encoded
+
+
+def action_numbers(log: Transitions, actions: Actions) -> np.ndarray:
+    """What `Dimensions.flatten` gives for each, stacked."""
+    arrays = _for_leaves(log.actions, actions.dimensions.leaves, log.observation_rows[log.starts], "action")
+    return np.concatenate(arrays, axis=1, dtype=float)
+
+
+def action_codes(log: Transitions, actions: Actions) -> np.ndarray:
+    pairs = zip(action_numbers(log, actions).T, actions.dimensions.choices, strict=True)
+    places = np.stack([np.interp(numbers, choices, np.arange(len(choices))) for numbers, choices in pairs], axis=1)
+    if isinstance(actions, DecoupledActions):
+        return places + actions.first
+    return np.ravel_multi_index(tuple(places.round().astype(int).T), actions.dimensions.sizes)
+
+
+def allowed_actions(log: Transitions, actions: Actions) -> np.ndarray | None:
+    if (masks := log.observations.get("action_mask")) is None:
+        return None
+    distinct, places = np.unique(masks, axis=0, return_inverse=True)
+    allowed = [actions.mask(None, mask, live=False) for mask in distinct]
+    return np.array([np.ones(actions.n, bool) if mask is None else mask for mask in allowed])[places]

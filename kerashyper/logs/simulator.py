@@ -1,0 +1,104 @@
+"""A simulator of the world that a log came from. States and actions are rows of numbers, with categories as codes."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+N_FEATURES, PENALTY, N_NEIGHBOURS = 256, 0.01, 5
+CATEGORY_DISTANCE, TIE_DISTANCE = 2.0, 0.02
+FAR_QUANTILE, FAR_FACTOR, NEVER_FAR = 0.99, 1.5, 0.3
+
+
+class Steps(NamedTuple):
+    states: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_states: np.ndarray
+    terminated: np.ndarray
+
+
+class Kinds(NamedTuple):
+    """For each column of a state and then of an action."""
+
+    is_category: np.ndarray
+    is_amount: np.ndarray  # A discrete action is both, since neighbouring choices are often alike but need not be.
+
+
+class Outcomes(NamedTuple):
+    states: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    neighbours: np.ndarray
+    is_far: np.ndarray
+
+
+class Simulator:
+    """A step repeats a similar logged one, corrected for the difference between them by a smooth regression.
+
+    The neighbour brings the noise, the categories and the ends of episodes, whatever their distributions. The
+    regression, on random Fourier features, keeps deterministic dynamics accurate over a long episode.
+    """
+
+    def __init__(self, steps: Steps, kinds: Kinds, rng: np.random.Generator) -> None:
+        from sklearn.neighbors import NearestNeighbors
+
+        self._steps, self._kinds, self._rng = steps, kinds, rng
+        rows, width = np.column_stack([steps.states, steps.actions]), steps.states.shape[1]
+        self._centre, self._spread = rows.mean(axis=0), np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0), 1)
+        self._tables = {at: _directions(rows[:, at], rng) for at in np.flatnonzero(kinds.is_category)}
+        x = self._inputs(rows)
+        stretch = np.sqrt(5 / rng.chisquare(5, N_FEATURES) / max(x.var(axis=0).sum(), 1))
+        self._frequencies = (rng.standard_normal((x.shape[1], N_FEATURES)) * stretch).astype(np.float32)
+        self._phases = rng.uniform(0, 2 * np.pi, N_FEATURES).astype(np.float32)
+
+        changes = (steps.next_states - steps.states) * kinds.is_amount[:width]
+        targets, features = np.column_stack([changes, steps.rewards]), self._features(x)
+        usable = ~steps.terminated if (~steps.terminated).any() else slice(None)  # An end has no next state.
+        own = features[usable]
+        self._weights = np.linalg.solve(own.T @ own + PENALTY * np.eye(own.shape[1]), own.T @ targets[usable])
+        self._residuals = targets - features @ self._weights
+        seen = np.concatenate([steps.states, steps.next_states])
+        self._bounds, self._is_whole = (seen.min(axis=0), seen.max(axis=0)), ~(seen % 1).any(axis=0)
+
+        self._finder = NearestNeighbors(n_neighbors=min(N_NEIGHBOURS, len(x))).fit(self._untied(x))
+        distances = self._finder.kneighbors(self._untied(x[:1000]))[0][:, min(1, len(x) - 1)]
+        self._far = max(FAR_FACTOR * np.quantile(distances, FAR_QUANTILE), NEVER_FAR)
+
+    def _inputs(self, rows: np.ndarray) -> np.ndarray:
+        pieces = [((rows - self._centre) / self._spread)[:, self._kinds.is_amount]]
+        for at, (codes, table) in self._tables.items():
+            places = np.searchsorted(codes, rows[:, at]).clip(max=len(codes) - 1)
+            length = 0.15 if self._kinds.is_amount[at] else 1
+            pieces.append(length * table[np.where(codes[places] == rows[:, at], places, -1)])
+        return np.column_stack(pieces)
+
+    def _features(self, x: np.ndarray) -> np.ndarray:
+        waves = np.cos(x.astype(np.float32) @ self._frequencies + self._phases) * math.sqrt(2 / N_FEATURES)
+        return np.column_stack([np.full(len(x), 10.0), x, waves])
+
+    def _untied(self, x: np.ndarray) -> np.ndarray:
+        """A random column has equal rows found equally often."""
+        return np.column_stack([x, TIE_DISTANCE * self._rng.random(len(x))])
+
+    def step(self, states: np.ndarray, actions: np.ndarray) -> Outcomes:
+        steps, x = self._steps, self._inputs(np.column_stack([states, actions]))
+        distances, found = self._finder.kneighbors(self._untied(x))
+        # One that is much further than the nearest, as with another action, is not worth its variety.
+        n_near = (distances <= 2 * distances[:, :1] + TIE_DISTANCE).sum(axis=1)
+        neighbours = found[np.arange(len(x)), self._rng.integers(n_near)]
+        outcomes = self._features(x) @ self._weights + self._residuals[neighbours]
+        moved = np.where(
+            self._kinds.is_amount[: states.shape[1]], states + outcomes[:, :-1], steps.next_states[neighbours]
+        )
+        moved = np.where(self._is_whole, np.floor(moved + self._rng.uniform(0.01, 0.99, moved.shape)), moved)
+        rewards = outcomes[:, -1].clip(steps.rewards.min(), steps.rewards.max())
+        return Outcomes(
+            moved.clip(*self._bounds), rewards, steps.terminated[neighbours], neighbours, distances[:, 0] > self._far
+        )
+
+
+def _directions(column: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The codes that occur, and a direction for each and for any other, nearly at right angles."""
+    count = len(codes := np.unique(column)) + 1
+    return codes, CATEGORY_DISTANCE * (np.eye(count) if count <= 8 else rng.standard_normal((count, 8)) / 8**0.5)

@@ -1,0 +1,133 @@
+"""A policy's return, from playing it in simulators that are learnt from a log."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
+from scipy import stats
+
+from kerashyper import checks
+from kerashyper.envs.actions import action_codec
+from kerashyper.envs.dimensions import Dimensions, member, nest
+from kerashyper.envs.observations import ObservationCodec
+from kerashyper.estimates import Estimate
+from kerashyper.logs import encoding
+from kerashyper.logs.log import as_log
+from kerashyper.logs.simulator import Kinds, Simulator, Steps
+
+N_SIMULATORS, N_EPISODES = 8, 48
+MOST_ROWS, MOST_WIDTH, MOST_STEPS = 25_000, 1000, 10_000
+FAR_SHARE = 0.05
+
+
+def estimate_return(policy: Any, log: Any, *, horizon: int | None = None, confidence: float = 0.9) -> Estimate:
+    """Estimate a policy's mean return from a log alone, on the scale of `agent.score`. It warns where it cannot.
+
+    The policy plays in eight simulators, each learnt from a random half of the episodes. The interval comes from their
+    disagreement, and grows with the share of steps that are unlike any in the log. The observations must hold all that
+    the logged decisions rested on. It takes no pictures.
+
+    Args:
+        policy: An agent, for its greedy policy, or a function from one observation to an action.
+        log: As for `fit`. An agent may look better than it is on the log that it learnt from: see `Log.split`.
+        horizon: The most steps in an episode, up to 10,000. The default is the longest in the log.
+        confidence: The share of logs for which the interval should hold the true value.
+    """
+    if (log := as_log(given := log)) is None:
+        raise TypeError(f"`log` must be a table or a kerashyper.Log. Received: {given!r:.200}")
+    quantile = stats.t.ppf(0.5 + checks.number("confidence", confidence, 0.5, 0.9999) / 2, N_SIMULATORS - 1)
+    task = (policy.observation_space_, policy.action_space_) if hasattr(policy, "predict") else log.task()[:2]
+    codec, actions, logged = ObservationCodec(task[0]), action_codec(task[1]), log.transitions
+    # If the longest episode ended by itself, the log does not show the time limit.
+    is_guessed = horizon is None and logged.lengths.argmax() in logged.episodes[logged.terminated]
+    horizon = checks.whole("horizon", int(logged.lengths.max()) if horizon is None else horizon, high=MOST_STEPS)
+    if codec.images or sum(math.prod(leaf.shape) for _, leaf in codec.leaves) > MOST_WIDTH:
+        raise ValueError(f"`estimate_return` takes no pictures, and at most {MOST_WIDTH:,} features.")
+    if np.median(logged.lengths) == 1 and logged.terminated.mean() < 0.5:
+        raise ValueError("The log does not show where episodes start. Give it a column of episodes.")
+    states = np.concatenate(encoding.observation_leaves(logged, codec), axis=1, dtype=float)
+    numbers = encoding.action_numbers(logged, actions)
+    steps = Steps(states[logged.starts], numbers, logged.rewards, states[logged.arrivals], logged.terminated)
+    choose, kinds = _on_numbers(policy, codec, actions.dimensions), _kinds(codec, actions.dimensions)
+
+    rng, uses, returns, n_far = np.random.default_rng(0), np.zeros(len(log)), [], 0
+    is_cut_short = False
+    # A few long episodes are halved in stretches instead.
+    blocks = logged.episodes if len(logged.returns) >= 20 else np.arange(len(log)) * min(100, len(log)) // len(log)
+    for _ in range(N_SIMULATORS // 2):
+        distinct, places = np.unique(blocks, return_inverse=True)
+        sides = rng.permutation(len(distinct))[places] % 2
+        for side in (0, sides.max()):
+            rows = rng.permutation(np.flatnonzero(sides == side))[:MOST_ROWS]
+            simulator = Simulator(Steps(*(column[rows] for column in steps)), kinds, rng)
+            starts = states[rng.permutation(logged.firsts)[np.arange(N_EPISODES) % len(logged.firsts)]]
+            totals, neighbours, far, n_unfinished = _play(simulator, choose, starts, horizon)
+            returns.append(totals)
+            is_cut_short |= is_guessed and n_unfinished > N_EPISODES / 4
+            uses, n_far = uses + np.bincount(rows[neighbours], minlength=len(log)), n_far + far
+
+    means, far_share = np.mean(returns, axis=1), n_far / uses.sum()
+    # Estimates from halves differ from the whole log's about as much as that differs from the truth.
+    chance = np.var(returns, axis=1, ddof=1).mean() / N_EPISODES
+    variance = max(means.var(ddof=1) - chance, 0) + chance / N_SIMULATORS
+    # A step that the log does not cover could cost what a usual step earns, and so could the rest of its episode.
+    step_size = max(logged.rewards.std(), np.abs(logged.rewards).mean() * logged.terminated.any())
+    width = quantile * math.sqrt(variance) + far_share * horizon * step_size
+    if far_share > FAR_SHARE:
+        warnings.warn(
+            f"{far_share:.0%} of the policy's steps are unlike any in the log. The interval is wider for them, but do "
+            "not rely on the estimate.",
+            stacklevel=2,
+        )
+    if is_cut_short:
+        warnings.warn(
+            f"The policy outlasts the log's longest episode, so {horizon} steps count. Set `horizon`.", stacklevel=2
+        )
+    value = float(means.mean())
+    return Estimate(value, float(value - width), float(value + width), float(uses.sum() ** 2 / (uses @ uses)))
+
+
+def _play(
+    simulator: Simulator, choose: Callable, states: np.ndarray, horizon: int
+) -> tuple[np.ndarray, np.ndarray, int, int]:
+    """Each episode's return, the logged steps that were used, how many were far, and how many episodes go on."""
+    totals, alive, neighbours, n_far = np.zeros(len(states)), np.arange(len(states)), [], 0
+    for _ in range(horizon):
+        outcomes = simulator.step(states, choose(states))
+        totals[alive] += outcomes.rewards
+        neighbours.append(outcomes.neighbours)
+        n_far += int(outcomes.is_far.sum())
+        if not len(alive := alive[~outcomes.terminated]):
+            break
+        states = outcomes.states[~outcomes.terminated]
+    return totals, np.concatenate(neighbours), n_far, len(alive)
+
+
+def _kinds(codec: ObservationCodec, dimensions: Dimensions) -> Kinds:
+    leaves = [leaf for _, leaf in codec.leaves]
+    is_amount = np.repeat([isinstance(leaf, spaces.Box) for leaf in leaves], [math.prod(leaf.shape) for leaf in leaves])
+    # Between numbered states, one action says nothing about the next in number.
+    are_amounts = np.logical_or(dimensions.is_binned, is_amount.any())
+    return Kinds(~np.append(is_amount, dimensions.is_binned), np.append(is_amount, are_amounts))
+
+
+def _on_numbers(policy: Any, codec: ObservationCodec, dimensions: Dimensions) -> Callable:
+    """The policy as a function from rows of numbers to rows of numbers."""
+    leaves = [leaf for _, leaf in codec.leaves]
+    ends, batch = np.cumsum([math.prod(leaf.shape) for leaf in leaves])[:-1], batch_space(dimensions.space)
+
+    def choose(states: np.ndarray) -> np.ndarray:
+        columns = map(member, leaves, np.split(states, ends, axis=1))
+        observations = [nest(codec.space, iter(row)) for row in zip(*columns, strict=True)]
+        chosen = (
+            iterate(batch, policy.predict(observations)) if hasattr(policy, "predict") else map(policy, observations)
+        )
+        if not np.isfinite(numbers := np.array([dimensions.flatten(action) for action in chosen])).all():
+            raise ValueError("The policy chose an action that holds NaN or an infinite value.")
+        return numbers
+
+    return choose

@@ -1,0 +1,268 @@
+"""Learning from logs: reading them, the cautious policy, its estimated return, and going on from there."""
+
+import gymnasium
+import minari
+import mlflow.pyfunc
+import numpy as np
+import pandas as pd
+import polars
+import pytest
+from gymnasium import spaces
+
+import kerashyper
+from kerashyper import HyperFQI, Log, TabularHyperFQI, estimate_return, export, losses
+from kerashyper.baselines import BootstrappedDQN, DoubleDQN, EpinetDQN
+from kerashyper.callbacks import Checkpoint, MLflowLogger
+from recipes.control import play
+from recipes.helpers.logged_tasks import TASKS
+from tests.support import assert_same_state, stored
+
+QUIET = {"verbose": False}
+
+
+def shop(n_episodes=40, seed=0):
+    """Three steps an episode. A gift costs 1 and turns a cold customer warm, and selling to a warm one pays 5."""
+    rng, rows = np.random.default_rng(seed), []
+    for episode in range(n_episodes):
+        mood = "cold"
+        for step in range(3):
+            action = rng.choice(["gift", "sell"])
+            reward = -1 if action == "gift" else 5 * (mood == "warm")
+            rows.append((f"visit {episode:03}", step, mood, 2 - step, action, reward, step == 2))
+            mood = "warm" if action == "gift" else mood
+    return pd.DataFrame(rows, columns=["episode", "step", "mood", "left", "action", "reward", "terminated"])
+
+
+def loaded(log):
+    return stored(HyperFQI(random_state=0).fit(log, steps=0, **QUIET))
+
+
+def assert_same_transitions(first, second):
+    for name in ("observations", "actions", "returns", "discounts"):
+        np.testing.assert_array_equal(getattr(first, name), getattr(second, name))
+
+
+def test_transitions_by_hand():
+    # Episode 1 has a gap after step 1 and is cut off. Episode 2 ends with a row that holds only an observation.
+    frame = pd.DataFrame(
+        {
+            "episode": [1, 1, 1, 1, 2, 2, 3],
+            "step": [0, 1, 3, 4, 0, 1, 0],
+            "x": [10, 11, 13, 14, 20, 21, 30],
+            "action": [0, 5, 5, 0, 9, None, 0],
+            "reward": [1, 2, 3, 4, 5, None, 6],
+            "terminated": [0, 0, 0, 0, 0, 0, 1],
+        }
+    )
+    agent = HyperFQI(gamma=0.5).fit(frame, steps=0, **QUIET)
+    batch = stored(agent)
+    assert batch.observations[0][:, 0].tolist() == [10, 13, 20, 30]
+    assert batch.next_observations[0][:3, 0].tolist() == [11, 14, 21]
+    assert (batch.returns.tolist(), batch.discounts.tolist()) == ([1, 3, 5, 6], [0.5, 0.5, 0.5, 0])
+    assert agent.action_space_.labels[batch.actions].tolist() == [0, 5, 9, 0]
+    assert Log(frame).returns.tolist() == [10, 5, 6]
+
+
+def via_csv(frame):
+    frame.to_csv("log.csv")
+    return pd.read_csv("log.csv")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda frame: frame.sample(frac=1, random_state=0).iloc[:, ::-1],
+        lambda frame: pd.concat([frame, frame[5:20]]),
+        lambda frame: frame.set_index(["episode", "step"]),
+        lambda frame: frame.drop(columns="step"),
+        lambda frame: frame.assign(step=pd.Timestamp("2024-01-01") + pd.to_timedelta(frame.step**2, "D")),
+        lambda frame: frame.assign(terminated=frame.terminated.map({True: "Yes", False: "No"})),
+        lambda frame: Log(frame.rename(columns={"action": "a", "terminated": "done"}), action="a", terminated="done"),
+        lambda frame: polars.DataFrame(frame.to_dict("list")),
+        via_csv,
+    ],
+)
+def test_a_log_as_people_keep_it_gives_the_clean_transitions(form):
+    assert_same_transitions(loaded(form(shop())), loaded(shop()))
+
+
+def with_cell(column, value):
+    frame = shop().astype({column: object})
+    frame.loc[4, column] = value
+    return frame
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [
+        (with_cell("left", None), "'left'.*row 4"),
+        (with_cell("mood", None), "'mood'.*row 4"),
+        (with_cell("reward", None), "'reward'.*row 4"),
+        (with_cell("reward", "1,5"), "'reward'.*'1,5' in row 4"),
+        (with_cell("left", "n/a"), "'left'.*'n/a' in row 4"),
+        (with_cell("terminated", "maybe"), "'terminated'.*'maybe' in row 4"),
+        (with_cell("step", 0), "Rows 3 and 4.*differ in column"),
+        (with_cell("mood", "Cold "), "'cold' and 'Cold '"),
+        (shop().rename(columns={"terminated": "done"}), "'done'.*terminated='done'"),
+        (shop().drop(columns="reward"), "no column 'reward'"),
+        (shop().drop(columns="episode"), "needs a column 'episode'"),
+        (shop().assign(next_left=0), "no column 'next_mood'"),
+        (shop().assign(day="2024-03-01"), "'day'.*dates"),
+        (shop()[:0], "no rows"),
+    ],
+)
+def test_a_fault_is_named_with_its_row_and_column(frame, message):
+    with pytest.raises(ValueError, match=message):
+        HyperFQI().fit(frame, **QUIET)
+
+
+def test_rewards_that_come_only_at_unmarked_ends_bring_a_warning():
+    frame = shop().drop(columns="terminated")
+    with pytest.warns(UserWarning, match="no column 'terminated'.*unusual rewards"):
+        Log(frame.assign(reward=frame.step == 2))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_arrays_tables_and_minari_agree_with_observe(monkeypatch, tmp_path):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    env, rows = minari.DataCollector(gymnasium.make("CartPole-v1", max_episode_steps=15)), []
+    one_by_one = HyperFQI(n_step=3).setup(env.observation_space, env.action_space)
+    for episode in range(8):
+        (observation, _), ended = env.reset(seed=episode), False
+        while not ended:
+            after, reward, terminated, truncated, _ = env.step(action := len(rows) // 7 % 2)
+            rows.append((observation, action, reward, after, terminated, truncated))
+            one_by_one.observe(*rows[-1], learn=False)
+            observation, ended = after, terminated or truncated
+    x, actions, rewards, after, terminated, truncated = map(np.array, zip(*rows, strict=True))
+    frame = pd.DataFrame(np.hstack([x, after]), columns=[*"wxyz", *(f"next_{name}" for name in "wxyz")])
+    frame = frame.assign(action=actions, reward=rewards, terminated=terminated)
+    for log in (
+        env.create_dataset("cart/test-v0"),
+        Log.from_arrays(x, actions, rewards, terminated, truncated, after),
+        frame,
+    ):
+        assert_same_transitions(stored(HyperFQI("CartPole-v1").fit(log, steps=0, **QUIET)), stored(one_by_one))
+    with pytest.raises(ValueError, match=r"'action' of the log has 2\.0 in row 0, which is outside"):
+        HyperFQI("CartPole-v1").fit(frame.assign(action=2))
+
+
+def test_the_soft_maximum_by_hand():
+    values = np.log(np.array([[1, 3, 2, 2, 5]], "float32")) / 2
+    assert float(losses.soft_best(values, 0.5, (2, 3))[0]) == pytest.approx(np.log(4 * 9) / 4)
+
+
+@pytest.mark.every_backend
+def test_from_a_table_to_a_saved_policy_that_takes_rows():
+    HyperFQI(random_state=0).fit(shop(), steps=640, **QUIET).save("shop.kh", replay=False)
+    agent = kerashyper.load("shop.kh")
+    rows = pd.DataFrame({"mood": ["cold", "warm", "cold"], "left": [2, 1, 0], "step": 7})
+    assert agent.predict(rows).tolist() == ["gift", "sell", "sell"]
+    assert agent.act(rows[:1]) == agent.act(rows.iloc[0]) == agent.act({"left": 2, "mood": "cold"}) == "gift"
+    assert agent.score(shop(100, seed=1)) == pytest.approx(9, abs=0.3)
+    supports = agent.support(rows.assign(left=[2, 1, -500]))
+    assert supports[:2].min() > 0.5 > 0.2 > supports[2]
+    with pytest.raises(ValueError, match="'hot', which is outside"):
+        agent.act({"left": 2, "mood": "hot"})
+
+
+def test_nested_observations_and_many_part_actions_reach_an_mlflow_model():
+    rng = np.random.default_rng(0)
+    x, gear, force = rng.uniform(-1, 1, 1500), rng.choice(["low", "high"], 1500), rng.uniform(-1, 1, 1500)
+    frame = pd.DataFrame({"arm": [{"x": each} for each in x], "action.gear": gear, "action.force": force})
+    frame = frame.assign(reward=(gear == "high") - 3 * (force - x) ** 2, episode=range(1500), terminated=True)
+    agent = HyperFQI(random_state=0).fit(frame, steps=1600, **QUIET)
+    action = agent.act({"arm": {"x": 0.5}})
+    assert action in agent.action_space_
+    assert action == {"gear": "high", "force": pytest.approx(0.5, abs=0.3)}
+    export.to_mlflow(agent, "policy")
+    assert mlflow.pyfunc.load_model("policy").predict(pd.DataFrame({"arm.x": [1]}))["action_gear"].tolist() == ["high"]
+
+
+def test_actions_that_the_log_lacks_are_not_chosen():
+    # Every logged action costs, so one that was never tried would look best.
+    rng = np.random.default_rng(0)
+    log = Log.from_arrays(
+        rng.normal(size=(500, 2)), [2] * 500, rng.normal(-10, 1, 500), np.ones(500), action_space=spaces.Discrete(6)
+    )
+    assert set(HyperFQI(random_state=0).fit(log, steps=480, **QUIET).predict(rng.normal(size=(200, 2)))) == {2}
+
+
+@pytest.mark.parametrize("kind", [DoubleDQN, BootstrappedDQN, EpinetDQN])
+@pytest.mark.slow
+def test_baselines_learn_from_a_log(kind):
+    assert kind(random_state=0).fit(shop(), steps=640, **QUIET).act({"left": 2, "mood": "cold"}) == "gift"
+
+
+def test_a_tabular_agent_says_what_to_do_instead():
+    with pytest.raises(TypeError, match="`observe`"):
+        TabularHyperFQI().fit(shop())
+
+
+def test_a_fit_on_a_log_is_tracked_and_resumes_exactly():
+    whole = HyperFQI(random_state=0).fit(shop(), steps=64, **QUIET)
+    for steps in (32, 64):
+        callbacks = [Checkpoint("run.kh", resume=True), logger := MLflowLogger("logs", "sqlite:///mlflow.db")]
+        agent = HyperFQI(random_state=0).fit(shop(), steps=steps, callbacks=callbacks, **QUIET)
+    agent.metadata_.clear()
+    assert_same_state(agent, whole)
+    assert mlflow.MlflowClient("sqlite:///mlflow.db").get_metric_history(logger.run_id, "loss")
+    assert len(agent.partial_fit(shop(), steps=16, **QUIET).state_.replay) == 120
+    assert (
+        len(agent.partial_fit(shop(10, seed=1), steps=16, **QUIET).partial_fit(steps=16, **QUIET).state_.replay) == 150
+    )
+    assert agent.n_updates_ == 112
+
+
+def test_a_second_log_displaces_the_oldest_rows_of_a_full_replay():
+    agent = HyperFQI(buffer_size=130, n_step=1).fit(shop(), steps=0, **QUIET)
+    for seed in (1, 2, 3):
+        agent.partial_fit(shop(seed=seed), steps=0, **QUIET)
+    expected = pd.concat([shop(seed=2), shop(seed=3)])[-130:]
+    assert stored(agent).returns.tolist() == expected.reward.tolist()
+    assert stored(agent).observations[0][:, 2].tolist() == (expected.mood == "warm").tolist()
+
+
+def test_stacked_frames_are_stored_as_they_were_logged():
+    def make():
+        env = gymnasium.wrappers.TransformObservation(
+            gymnasium.make("CartPole-v1"),
+            lambda x: np.full((16, 16), 9, np.uint8),
+            spaces.Box(0, 255, (16, 16), np.uint8),
+        )
+        return gymnasium.wrappers.FrameStackObservation(env, 2)
+
+    x = np.random.default_rng(0).integers(256, size=(30, 2, 16, 16), dtype=np.uint8)
+    agent = HyperFQI(make, n_step=1).fit(Log.from_arrays(x, [0] * 30, np.ones(30)), steps=0, **QUIET)
+    np.testing.assert_array_equal(stored(agent).next_observations[0], x[1:])
+
+
+@pytest.mark.slow
+def test_it_beats_a_middling_logger_and_goes_on_online():
+    task = TASKS["Queue"]
+    log = Log.from_arrays(**task.log("middling", 7, 8000))
+    agent = HyperFQI(task.make, random_state=0).fit(log, steps=4000, **QUIET)
+    halfway = (log.returns.mean() + play(task.make(), task.good, 20, 0)) / 2
+    assert agent.score(episodes=20, seed=0) > halfway
+    assert np.mean(agent.partial_fit(steps=1500, **QUIET).history_["return"]) > log.returns.mean()
+
+
+def test_the_estimated_return_of_a_rule_and_of_one_that_the_log_does_not_cover():
+    task = TASKS["Queue"]
+    truth, estimate = play(task.make(), task.good, 300, 0), estimate_return(task.good, task.log("good", 7, 10_000))
+    assert estimate.low < truth < estimate.high < estimate.low + 120
+    with pytest.warns(UserWarning, match="unlike any in the log"):
+        unknown = estimate_return(
+            lambda _: 0, Log.from_arrays(**task.log("good", 7, 3000), action_space=spaces.Discrete(5))
+        )
+    assert unknown.high - unknown.low > 300
+
+
+def test_forgetting_lets_an_agent_follow_a_changed_world():
+    agent = HyperFQI(learning_starts=40, random_state=0).setup(spaces.Box(-1, 1, (1,)), spaces.Discrete(2))
+    for best, count in ((0, 2000), (1, 100)):
+        for step in range(count):
+            agent.observe([step % 5 / 5], step % 2, step % 2 == best, None, terminated=True, learn=False)
+    assert agent.learn(400).act([0]) == 0
+    agent.forget(keep=100).save("agent.kh")
+    assert kerashyper.load("agent.kh").learn(400).act([0]) == 1
