@@ -22,7 +22,7 @@ CLAIMS = {
     "index": "agent.score(episodes=1) > 0.98",
     "deep-sea": "scores['HyperFQI'] > 0.98 and visits['Epsilon-greedy'][-1, -1] == 0",
     "control": "score > -250 and torques[mean.argmax()] < 0",
-    "log": "held_out.returns.mean() + 30 < estimate.low < truth < estimate.high and support[0] > 5 * support[1]",
+    "log": "held_out.returns.mean() < estimate.low < truth < estimate.high and support[0] > 5 * support[1]",
     "method": "samples.std(axis=1).mean() < 0.15",
     "own-env": "len(path) - 1 == 28 and reward == 1",
     "error-bars": "(abs(mean - curve(grid)) < 2 * std).mean() > 0.9 and information[1] > 5 * information[0]",

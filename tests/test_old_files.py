@@ -23,7 +23,7 @@ TRANSITIONS = np.load(SAVED / "v2_transitions.npz")
 
 def assert_values(agent, expected, key="q_values", rtol=1e-4, atol=1e-5):
     observation = expected["observation"]
-    if np.ndim(observation) == 0 and agent.observation_space_.shape:
+    if np.isscalar(observation) and agent.observation_space_.shape:
         observation = np.full(agent.observation_space_.shape, observation)
     np.testing.assert_allclose(agent.q_values(observation), expected[key], rtol=rtol, atol=atol)
 
@@ -72,7 +72,15 @@ def damaged(data, rng):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "name",
-    ["v1_cart_pole", "v2_bandit", "v2_tabular", "v3_states", "v4_stacked_pixels", "v5_dueling", "v5_linear_bandit"],
+    [
+        "v1_cart_pole",
+        "v2_bandit",
+        "v2_tabular",
+        "v3_states",
+        "v4_stacked_pixels",
+        "v5_dueling",
+        "v6_transformer_bandit",
+    ],
 )
 def test_a_damaged_file_gives_the_same_estimator_or_a_value_error_and_takes_no_more_memory(name):
     data, rng, n_refused = (SAVED / f"{name}.kh").read_bytes(), np.random.default_rng(0), 0

@@ -42,7 +42,7 @@ class HyperBandit(Bandit):
         prior_scale: The spread of the network's expected reward before any data, as a share of the rewards' range.
         noise_scale: σ, the standard deviation of a reward's noise, in the rewards' units. None estimates it.
         learning_rate: Adam's rate at the start. It falls with the square root of the rewards seen, to a tenth.
-            None is 0.003, or 0.001 with your own torso.
+            None is 0.003; 0.005 if `updates_per_step` is given; and 0.001 with your own torso.
         batch_size: Rows in each update.
         updates_per_step: Updates for each reward. It may be a fraction. None is 8 for the first 512 rewards, 4 up
             to 2,048 and then 1, or always 1 with your own torso.

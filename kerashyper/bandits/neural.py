@@ -21,7 +21,7 @@ from kerashyper.settings import Settings
 DEFAULT_ROWS, DEFAULT_BYTES = 100_000, 1 << 30
 MAX_WIDTH = 1_000_000
 NOISE_WINDOW, CALIBRATION_ROWS = 500, 512
-DEFAULT_RATE, DEFAULT_RATE_WITH_TORSO, RATE_STEPS = 3e-3, 1e-3, 200
+DEFAULT_RATE, RATE_WITH_FIXED_UPDATES, RATE_WITH_TORSO, RATE_STEPS = 3e-3, 5e-3, 1e-3, 200
 DECAY = 60.0
 BLOCK = 16
 # Up to so many rows, so many updates for each. Early rows teach the most, and there are few of them.
@@ -174,7 +174,8 @@ class Neural:
 
     @property
     def _first_rate(self) -> float:
-        return self.settings.learning_rate or (DEFAULT_RATE if self.settings.torso is None else DEFAULT_RATE_WITH_TORSO)
+        own = DEFAULT_RATE if self.settings.updates_per_step is None else RATE_WITH_FIXED_UPDATES
+        return self.settings.learning_rate or (own if self.settings.torso is None else RATE_WITH_TORSO)
 
     def _update(self, n_updates: int, newest: np.ndarray) -> None:
         settings, unit, n_rows = self.settings, self.rewards.unit, len(self.replay)
@@ -191,7 +192,12 @@ class Neural:
         # A bandit that was saved without its rows would otherwise forget the rest while fitting the first few new ones.
         rate *= min(len(self.replay) / min(count, CALIBRATION_ROWS), 1)
         # Noisy rewards need weight decay and clean ones are hurt by it. A user's torso may be pretrained, so gets none.
-        decay = DECAY * self.squared_error**2 / count if settings.torso is None else None
+        # Over many early updates, the full decay would bring every weight to 0, from where none recovers.
+        decay = (
+            DECAY * self.squared_error**2 / count / max(self._updates_per_step, 1) ** 2
+            if settings.torso is None
+            else None
+        )
         self.learner.learn(batch, Scalars(rate, self.noise_scale / unit, weight_decay=decay), self.rngs["batches"])
         if len(newest) and math.isfinite(error := self.learner.figure("error")):
             self.n_errors += 1

@@ -61,7 +61,8 @@ def test_a_file_without_rows_acts_the_same_and_is_not_upset_by_one_reward():
     assert snapshot(loaded)[1]["replay/rows/observation_0"] == b""
     assert loaded.act(x).tolist() == bandit.act(x).tolist()
     loaded.partial_fit(x[[0] * 10], [0] * 10, [-3] * 10)
-    assert np.abs(loaded.q_values(x)[0] - bandit.q_values(x)[0]).mean() < 0.1
+    after, before = (each.state_.model.network.coefficients(x)[..., 0] for each in (loaded, bandit))
+    assert np.abs(after - before).mean() < 0.1
 
 
 def test_context_scaler_by_hand():

@@ -228,3 +228,11 @@ def test_what_cannot_be_exported_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(ImportError, match=r'pip install "kerashyper\[onnx\]"'):
         to_onnx(squared, "policy.onnx")
+
+
+def test_a_keras_model_gives_an_action_for_nan_as_the_docs_warn():
+    model = to_keras(HyperFQI("CartPole-v1", random_state=0).fit(steps=0, verbose=False), masked=True)
+    inputs = {"observation": np.array([[np.nan] * 4, [0] * 4], "float32"), "action_mask": np.array([[1, 1], [0, 0]])}
+    for_nan, with_nothing_allowed = model.predict(inputs, verbose=0).tolist()
+    assert for_nan in (0, 1)
+    assert with_nothing_allowed == 0

@@ -79,7 +79,8 @@ def test_a_study_goes_on_from_a_single_runs_checkpoint_and_reports(capsys):
     # Every reward in Qbert is a multiple of 25, which a clipped score would not be.
     assert (trial.score > 0, trial.score % 25, trial.protocol) == (True, 0, "custom: sticky 0, final policy, 1 games")
     assert (
-        trial.trained_parameters == (6 * 6 * 4 + 1) * 16 + (4 * 4 * 16 + 1) * 32 + (6 * 6 * 32 + 1) * 256 + 256 * 6 * 5
+        trial.trained_parameters
+        == (6 * 6 * 4 + 1) * 16 + (4 * 4 * 16 + 1) * 32 + (6 * 6 * 32 + 1) * 256 + 256 * 6 * 5 + 257
     )
     iqm = pd.read_csv("runs/atari/report/aggregates.csv").estimate[2]
     assert iqm == pytest.approx((trial.score - 163.9) / (13455.0 - 163.9))
