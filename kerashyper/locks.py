@@ -71,7 +71,8 @@ def _each() -> list[Locks]:
 @contextmanager
 def letting_others_act() -> Iterator[None]:
     """For something slow that changes nothing, such as compiling, in the middle of a change."""
-    held = [locks.acting for locks in _each() for _ in range(locks.acting.own_depth())]
+    # Only the holder of `learning` can be sure that nothing changes meanwhile.
+    held = [locks.acting for locks in _each() if locks.learning.own_depth() for _ in range(locks.acting.own_depth())]
     for lock in held:
         lock.__exit__()
     try:

@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation
+from sklearn.base import clone
 
 from kerashyper import HyperBandit, HyperFQI, LinearHyperBandit
 from kerashyper.callbacks import Callback, MLflowLogger
@@ -120,23 +121,25 @@ class Outage(Callback):
 
 
 def outage(folder: str, steps: int) -> None:
-    """Other threads' time is counted in full, as if each of their seconds held the GIL."""
+    """Other threads' time, beyond the backend's usual share, counts in full, as if all of it held the GIL."""
     from mlflow import MlflowClient
 
     with TrackingServer(Path(folder)) as server, ThreadPoolExecutor(1) as pool:
         logger, watch = TimedLogger("overheads", server.uri), Outage(server, pool)
         logger.seconds = {}
         agent = HyperFQI("kerashyper/DeepSea-v0", env_kwargs={"size": 10}).fit(steps=1000, verbose=False)
+        spare = clone(agent).fit(steps=1000, verbose=False)
+        began = time.process_time(), time.thread_time()
+        spare.partial_fit(steps=steps // 4, verbose=False)
+        usual = (time.process_time() - began[0]) / (time.thread_time() - began[1]) - 1
         agent.partial_fit(steps=steps - 1000, callbacks=[logger, watch], verbose=False)
         pool.shutdown()
         logger.log_metrics({}, 0)
         points = MlflowClient(server.uri).get_metric_history(logger.run_id, "return")
     gaps = set(np.diff([1000, *(point.step for point in points)]).tolist())
-    own, others = logger.seconds["on_step"], watch.all_threads - watch.training
+    own, others = logger.seconds["on_step"], watch.all_threads - (1 + usual) * watch.training
     print(f"Across a server's outage: {len(points)} points to step {points[-1].step:,}, {gaps} apart.")
-    print(
-        f"Training took {watch.training:.1f} s, of which {own:.2f} s in the logger. Other threads took {others:.2f} s."
-    )
+    print(f"Training took {watch.training:.1f} s, of which {own:.2f} s in the logger. Others took {others:.2f} s more.")
     print(
         "It waited {on_fit_begin:.1f} s before the first step and {on_fit_end:.1f} s after the last.".format(
             **logger.seconds

@@ -164,5 +164,5 @@ def test_a_bandit_acts_in_the_middle_of_a_batch_and_saves_only_whole_ones(kind, 
     with ThreadPoolExecutor(3) as pool, monkeypatch.context() as patch:
         patch.setattr(estimator.Locks, "__exit__", between_pieces)
         bandit.partial_fit(np.zeros((6, 1)), [0] * 6, [1] * 6)
-    assert seen == [6, 8, 10, 12]  # The first pause follows the check for drift.
+    assert seen == [8, 10, 12]
     assert load("0.kh").n_steps_ == 12

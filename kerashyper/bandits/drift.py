@@ -36,7 +36,7 @@ class DriftWatch:
         terms = np.column_stack([np.ones(len(errors)), errors**2, errors, coefficients[:, 1:]])
         seen, places = np.unique(outputs, return_inverse=True)
         sums, seen = np.zeros((len(seen) + 1, terms.shape[1])), np.append(seen, -1)
-        np.add.at(sums, places, terms)
+        sums[:-1] = np.transpose([np.bincount(places, column) for column in terms.T]) if len(terms) > 1 else terms
         sums[-1] = sums[:-1].sum(axis=0)
         self.totals[seen] += sums[:, :2]
         variances = np.maximum(self.totals[seen, 1:] / self.totals[seen, :1], noise_scale**2)

@@ -143,13 +143,14 @@ class Fitted:
                 coefficients = self.model.coefficients(self.inputs.join(contexts.take(piece), features, places[piece]))
             predictions.append(coefficients[np.arange(len(coefficients)), outputs[piece]])
         if np.isfinite(coefficients := np.concatenate(predictions)).all():
-            with uninterrupted(), locks:
-                kept = self.watch.share_to_keep(
-                    outputs, rewards, coefficients, self.n_remembered, self.model.noise_scale
-                )
-                if kept < 1:
-                    self.changes.append(self.n_steps)
-                    self._forget(kept)
+            with uninterrupted():  # Acting never reads the watch.
+                noise_scale = self.model.noise_scale
+                if (
+                    kept := self.watch.share_to_keep(outputs, rewards, coefficients, self.n_remembered, noise_scale)
+                ) < 1:
+                    with locks:
+                        self.changes.append(self.n_steps)
+                        self._forget(kept)
 
     def _forget(self, kept: float) -> None:
         self.model.forget(kept)

@@ -14,6 +14,7 @@ from kerashyper.bandits.scales import ContextScaler, RewardScaler
 from kerashyper.envs.observations import Part
 from kerashyper.indices import unit_vectors
 from kerashyper.learner import Learner, Scalars, Update
+from kerashyper.locks import letting_others_act
 from kerashyper.networks import Blueprint
 from kerashyper.replay import Layout, Replay, Seen
 from kerashyper.settings import Settings
@@ -59,6 +60,7 @@ class Neural:
         settings, torso = Settings(index="gaussian", index_dim=index_dim), self.settings.torso or default_torso(rng)
         network = RewardNetwork(Blueprint([self._part], self._n_outputs, settings, torso, rng))
         self.learner = Learner(Update(network, settings), [self._part], with_target=False)
+        self._compiled: set[int] = set()
         self.replay = Replay(Layout([self._part], 0, index_dim), self._capacity(math.prod(self._part.shape)))
         self.configure(self.settings)
 
@@ -119,6 +121,10 @@ class Neural:
         # Each batch size is compiled anew, so there are few.
         most = 256 if self.can_grow or len(self._part.shape) == 1 else 16
         size, pieces = 1 if len(x) == 1 else 16 if len(x) <= 48 else most, []
+        if size not in self._compiled:
+            with letting_others_act():
+                self.learner.forward("greedy", [self._scaled(self._fitting(x[:1], size))])
+            self._compiled.add(size)
         for start in range(0, len(x), size):
             batch = self._fitting(x[start : start + size], size)
             pieces.append(self.learner.forward("greedy", [self._scaled(batch)]))
