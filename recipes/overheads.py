@@ -9,16 +9,17 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import gymnasium
 import numpy as np
 import psutil
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation
-from sklearn.base import clone
 
 from kerashyper import HyperBandit, HyperFQI, LinearHyperBandit
 from kerashyper.callbacks import Callback, MLflowLogger
+from kerashyper.callbacks.outbox import Outbox
 from recipes.helpers.servers import TrackingServer
 
 
@@ -111,35 +112,41 @@ class Outage(Callback):
             {steps // 4: self._server.stop, steps // 2: self._server.start},
             agent.n_steps_ + steps,
         )
-        self._began = time.process_time(), time.thread_time()
+        self._began, self.writing, deliver = time.thread_time(), list[float](), Outbox._deliver  # noqa: SLF001
+
+        def timed(outbox: Outbox) -> None:
+            deliver(outbox)
+            self.writing.append(time.thread_time())
+
+        self._patch = mock.patch.object(Outbox, "_deliver", timed)
+        self._patch.start()
+
+    def on_fit_end(self, agent: Any, error: BaseException | None) -> None:
+        self._patch.stop()
 
     def on_step(self, agent: Any) -> None:
         if event := self._events.get(agent.n_steps_):
             self._pool.submit(event)
         if agent.n_steps_ == self._last:
-            self.all_threads, self.training = np.subtract((time.process_time(), time.thread_time()), self._began)
+            self.training = time.thread_time() - self._began
 
 
 def outage(folder: str, steps: int) -> None:
-    """Other threads' time, beyond the backend's usual share, counts in full, as if all of it held the GIL."""
+    """The writing thread's time counts in full, as if all of it held the GIL."""
     from mlflow import MlflowClient
 
     with TrackingServer(Path(folder)) as server, ThreadPoolExecutor(1) as pool:
         logger, watch = TimedLogger("overheads", server.uri), Outage(server, pool)
         logger.seconds = {}
         agent = HyperFQI("kerashyper/DeepSea-v0", env_kwargs={"size": 10}).fit(steps=1000, verbose=False)
-        spare = clone(agent).fit(steps=1000, verbose=False)
-        began = time.process_time(), time.thread_time()
-        spare.partial_fit(steps=steps // 4, verbose=False)
-        usual = (time.process_time() - began[0]) / (time.thread_time() - began[1]) - 1
         agent.partial_fit(steps=steps - 1000, callbacks=[logger, watch], verbose=False)
         pool.shutdown()
         logger.log_metrics({}, 0)
         points = MlflowClient(server.uri).get_metric_history(logger.run_id, "return")
     gaps = set(np.diff([1000, *(point.step for point in points)]).tolist())
-    own, others = logger.seconds["on_step"], watch.all_threads - (1 + usual) * watch.training
+    own, others = logger.seconds["on_step"], sum(watch.writing)
     print(f"Across a server's outage: {len(points)} points to step {points[-1].step:,}, {gaps} apart.")
-    print(f"Training took {watch.training:.1f} s, of which {own:.2f} s in the logger. Others took {others:.2f} s more.")
+    print(f"Training took {watch.training:.1f} s, of which {own:.2f} s in the logger. Its thread took {others:.2f} s.")
     print(
         "It waited {on_fit_begin:.1f} s before the first step and {on_fit_end:.1f} s after the last.".format(
             **logger.seconds
