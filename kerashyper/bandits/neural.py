@@ -196,7 +196,8 @@ class Neural:
         count = min(self.n_remembered, self.replay.capacity)
         rate = self._first_rate * max(math.sqrt(RATE_STEPS / (RATE_STEPS + self.n_remembered)), 0.1)
         # A bandit that was saved without its rows would otherwise forget the rest while fitting the first few new ones.
-        rate *= min(len(self.replay) / min(count, CALIBRATION_ROWS), 1)
+        if (share := len(self.replay) / min(count, CALIBRATION_ROWS)) < 1:
+            rate *= share / max(self._updates_per_step, 1)
         # Noisy rewards need weight decay and clean ones are hurt by it. A user's torso may be pretrained, so gets none.
         # Over many early updates, the full decay would bring every weight to 0, from where none recovers.
         decay = (

@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 import kerashyper
-from kerashyper import HyperFQI, Log, TabularHyperFQI, estimate_return, export, losses
+from kerashyper import HyperFQI, Log, Preset, TabularHyperFQI, estimate_return, export, losses
 from kerashyper.baselines import BootstrappedDQN, DoubleDQN, EpinetDQN
 from kerashyper.callbacks import Checkpoint, MLflowLogger
 from recipes.control import play
@@ -185,7 +185,9 @@ def test_actions_that_the_log_lacks_are_not_chosen():
     log = Log.from_arrays(
         rng.normal(size=(500, 2)), [2] * 500, rng.normal(-10, 1, 500), np.ones(500), action_space=spaces.Discrete(6)
     )
-    assert set(HyperFQI(random_state=0).fit(log, steps=480, **QUIET).predict(rng.normal(size=(200, 2)))) == {2}
+    x = rng.normal(size=(200, 2))
+    assert set(HyperFQI(random_state=0).fit(log, steps=480, **QUIET).predict(x)) == {2}
+    assert set(HyperFQI(preset=Preset(caution=0), random_state=0).fit(log, steps=480, **QUIET).predict(x)) != {2}
 
 
 @pytest.mark.parametrize("kind", [DoubleDQN, BootstrappedDQN, EpinetDQN])

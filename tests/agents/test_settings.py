@@ -23,7 +23,7 @@ PAPER = {
     "gamma": 0.99, "n_step": 1, "double_q": True, "learning_rate": 1e-3, "adam_epsilon": 1.5e-4, "batch_size": 128,
     "buffer_size": 1_000_000, "learning_starts": 128, "updates_per_step": 1, "updates_per_call": 4, "target_period": 4,
     "target_rate": 1, "recency": 1, "table_boost": 1, "reward_scale": 1, "bonus_threshold": 0.18, "cache_prior": True,
-    "emulators": 1,
+    "emulators": 1, "bins": 17, "end_reward_share": 1, "caution": 0.015,
 }  # fmt: skip
 PAPER_ATARI = PAPER | {
     "prior_scale": 0.1, "posterior_scale": 0.1, "noise_scale": 0.01, "weight_penalty": 0.01, "n_step": 5,
@@ -42,9 +42,17 @@ def test_the_paper_preset_stays_as_it_is(env, expected):
 class Varied(Sampled):
     """Has lives, and rewards of many sizes."""
 
+    at_the_end = 0
+
     def step(self, action):
         observation, _, terminated, *_ = super().step(action)
-        return observation, self.np_random.normal() * 3, terminated, False, {"lives": 5 - self.time // 3}
+        return (
+            observation,
+            self.np_random.normal() * 3 + self.at_the_end * terminated,
+            terminated,
+            False,
+            {"lives": 5 - self.time // 3},
+        )
 
 
 # Each is another value than in BASE or the auto preset. The network is the smallest that the setting can reach.
@@ -59,6 +67,7 @@ OTHERS = {
     "average_over": 100, "layer_norm": False, "sparse_updates": False, "scale_observations": False,
     "scale_prior": False, "reward_scale": 2.0, "clip_rewards": True, "life_loss_is_terminal": True,
     "mixed_precision": True, "reset_period": 60, "small_convolutions": False, "scale_pixels": False, "shift": 2,
+    "dueling": True, "warm_up_repeat": 0.9, "end_reward_share": 1e-3,
 }  # fmt: skip
 
 SPACES = {
@@ -70,14 +79,16 @@ KINDS = dict.fromkeys(("table_boost", "sparse_updates"), "states")
 KINDS |= dict.fromkeys(("small_convolutions", "scale_pixels", "shift"), "pixels")
 # These change where the work is done, and each has tests of its own.
 ELSEWHERE = ("cache_prior", "emulators", "replay_on_device")
+ELSEWHERE += ("bins", "caution", "channels_first")  # These need a `Box` of actions, a log, or a torso.
 
 
 @cache
-def values_after_training(kind, steps, **changes):
+def values_after_training(kind, steps, ends=0, **changes):
     space, observation = SPACES[kind]
     # A low discount makes the ceiling low enough to be met.
     preset = Preset(**BASE | {"gamma": 0.6, "prior_scale": 9.0} | changes)
-    agent = HyperFQI(Varied(space), preset=preset, random_state=0).fit(steps=steps, verbose=False)
+    (env := Varied(space)).at_the_end = ends
+    agent = HyperFQI(env, preset=preset, random_state=0).fit(steps=steps, verbose=False)
     return np.array(agent.q_values(observation))
 
 
@@ -87,6 +98,8 @@ def test_every_setting_changes_what_is_learnt(name):
     task = KINDS.get(name, "vectors"), 400 if name == "average_over" else 100
     # The two networks pick different actions only once the target is stale.
     base = {"target_period": 64, "learning_rate": 0.01, "cap_values": False} if name == "double_q" else {}
+    # The largest reward must be a terminal one.
+    base |= {"cap_values": False, "ends": 50} if name == "end_reward_share" else {}
     changed = values_after_training(*task, **base | {name: OTHERS[name]})
     assert np.abs(changed - values_after_training(*task, **base)).max() > 1e-3
 

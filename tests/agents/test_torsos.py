@@ -89,7 +89,7 @@ def test_load_names_a_wrong_torso_or_env():
 def test_a_bandits_torso_trains_in_the_same_way():
     torso = torso_of(lambda: layers.BatchNormalization(momentum=0.5), lambda: layers.Dense(3))
     bandit = HyperBandit(2, torso=torso, scale_contexts=False, random_state=0).fit([[3, -2]] * 2, [0, 1], [0, 1])
-    np.testing.assert_allclose(bandit.state_.model.learner.publish().torso.statistics[0].numpy(), [2.25, -1.5])
+    np.testing.assert_allclose(bandit.state_.model.network.learner.publish().torso.statistics[0].numpy(), [2.25, -1.5])
 
 
 @pytest.mark.every_backend

@@ -55,7 +55,7 @@ def test_the_replay_is_bounded_so_old_rewards_are_forgotten():
 
 def test_a_file_without_rows_acts_the_same_and_is_not_upset_by_one_reward():
     x, arms, rewards = logged(400)
-    bandit = HyperBandit(3, random_state=0).fit(x, arms, rewards)
+    bandit = HyperBandit(3, half_life=np.inf, random_state=0).fit(x, arms, rewards)
     bandit.save("small.kh", replay=False)
     loaded = kerashyper.load("small.kh")
     assert snapshot(loaded)[1]["replay/rows/observation_0"] == b""

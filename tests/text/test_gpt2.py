@@ -60,7 +60,7 @@ def test_the_top_block_starts_pretrained_and_a_bandit_tunes_and_saves_it(tiny):
     bandit.fit(contexts[rows], arms, arms == rows % 2).save("bandit.kh")
     assert kerashyper.load("bandit.kh").predict(contexts).tolist() == [0, 1, 0, 1]
     pretrained = np.concatenate([weight.numpy().ravel() for weight in torso.trainable_weights])
-    tuned = bandit.state_.model.learner.publish().torso.trainable_weights
+    tuned = bandit.state_.model.network.learner.publish().torso.trainable_weights
     assert np.mean(np.concatenate([weight.numpy().ravel() for weight in tuned]) != pretrained) > 0.9
 
 
