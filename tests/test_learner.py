@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -46,7 +48,7 @@ def test_loss_of_each_update_by_hand_as_the_target_lags_and_is_synchronized(doub
 
 
 def test_objective_by_hand():
-    update = Update(None, Settings(index_dim=1, index="gaussian"))
+    update = Update(SimpleNamespace(sizes=(2,)), Settings(index_dim=1, index="gaussian"))
     learnt, target, next_priors = map(tensor, np.float32([[[[9, 9], [1, 2]]], [[[1, 1], [2, 0]]], [[[0, 1], [0, 0]]]]))
     own = {"returns": [[3]], "perturbations": [[-1]], "discounts": [[0.5]], "next_allowed": [[1, 1]]}
     own |= {"priors": [[10, 20]], "target_indices": [[[1, 2]]]}

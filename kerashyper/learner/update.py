@@ -71,8 +71,8 @@ class Update:
         return scalars.caution * (best - losses.taken(bounds, terms.actions)[:, 0])
 
     def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        means = ops.sum(outputs * self.distribution.mean, axis=-1)
-        centred = outputs - means[..., None] * np.eye(1, 1 + self.distribution.dim, dtype=np.float32)
+        means = ops.sum(ops.multiply(outputs, self.distribution.mean), axis=-1)
+        centred = outputs - ops.multiply(means[..., None], np.eye(1, 1 + self.distribution.dim, dtype=np.float32))
         return means, ops.sqrt(losses.exact_loss(ops.stop_gradient(centred), self.distribution) + 1e-12)
 
     def next_value(self, outputs: Tensor, selector: Tensor | None, terms: Batch) -> Tensor:

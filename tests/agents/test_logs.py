@@ -1,5 +1,7 @@
 """Learning from logs: reading them, the cautious policy, its estimated return, and going on from there."""
 
+from pathlib import Path
+
 import gymnasium
 import minari
 import mlflow.pyfunc
@@ -208,7 +210,7 @@ def test_a_fit_on_a_log_is_tracked_and_resumes_exactly():
         agent = HyperFQI(random_state=0).fit(shop(), steps=steps, callbacks=callbacks, **QUIET)
     agent.metadata_.clear()
     assert_same_state(agent, whole)
-    assert mlflow.MlflowClient("sqlite:///mlflow.db").get_metric_history(logger.run_id, "loss")
+    assert mlflow.MlflowClient(f"sqlite:///{Path.cwd()}/mlflow.db").get_metric_history(logger.run_id, "loss")
     assert len(agent.partial_fit(shop(), steps=16, **QUIET).state_.replay) == 120
     assert (
         len(agent.partial_fit(shop(10, seed=1), steps=16, **QUIET).partial_fit(steps=16, **QUIET).state_.replay) == 150

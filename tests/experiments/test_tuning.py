@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ def test_it_finds_the_best_resumes_and_scores_on_fresh_seeds():
     assert tuned.trials.value[0] == pytest.approx(-2, abs=0.01)
     assert 60 < tuned.params["l2"] == tuned.estimator.l2 < 160
     assert tuned.scores == pytest.approx([tuned.trials.value.max() + 1] * 2, abs=0.01)
-    client = MlflowClient(STORE)
+    client = MlflowClient(f"sqlite:///{Path.cwd()}/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("tuning").experiment_id])
     (parent,) = [run for run in runs if "fresh_score" in run.data.metrics]
     assert sum(run.data.tags.get("mlflow.parentRunId") == parent.info.run_id for run in runs) == 25
