@@ -1,13 +1,14 @@
 """Atari scores against minutes of training, beside Stable-Baselines3's DQN and PPO with their zoo's settings.
 
-A run ends after --steps or --minutes, whichever comes first. Ours then plays --episodes games greedily. Run the same
-command again to resume ours. The plot shows every run that is in the output folder.
+A run ends at --steps, --minutes or --score, whichever comes first. Ours then plays --episodes games greedily. Run the
+same command again to resume ours. The plot shows every run that is in the output folder.
 """
 
 import argparse
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -25,10 +26,10 @@ WINDOW = 20
 
 
 class Clock(Callback):
-    """Notes the minute at which each game ends, across interruptions, and stops when time is up."""
+    """Notes the minute at which each game ends, across interruptions, and stops at a time or a score."""
 
-    def __init__(self, minutes: float) -> None:
-        self.minutes, self._made_at = minutes, time.monotonic()
+    def __init__(self, minutes: float, score: float) -> None:
+        self.minutes, self.score, self._made_at = minutes, score, time.monotonic()
 
     def on_fit_begin(self, agent: Agent, steps: int) -> None:
         self._earlier = agent.metadata_.setdefault("minutes", 0.0)
@@ -36,13 +37,13 @@ class Clock(Callback):
 
     def on_step(self, agent: Agent) -> None:
         agent.metadata_["minutes"] = now = self._earlier + (time.monotonic() - self._made_at) / 60
-        agent.metadata_["ends"] += [now] * (agent.n_episodes_ - len(agent.metadata_["ends"]))
-        if now >= self.minutes:
+        agent.metadata_["ends"] += (new := [now] * (agent.n_episodes_ - len(agent.metadata_["ends"])))
+        if now >= self.minutes or (new and np.mean(agent.history_["return"][-WINDOW:]) > self.score):
             agent.stop()
 
 
 def run_ours(args: argparse.Namespace, name: str, game: str, seed: int) -> tuple[pd.DataFrame, dict[str, float]]:
-    clock = Clock(args.minutes)
+    clock = Clock(args.minutes, args.score)
     agent = OURS[name](f"ALE/{game}-v5", env_kwargs={"repeat_action_probability": args.sticky}, random_state=seed)
     run = Run(args, "race", f"{game}-sticky{args.sticky:g}-{name}-seed{seed}", agent)
     agent = run.train(args.steps, every=500_000, callbacks=[clock])
@@ -104,6 +105,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--seeds", nargs="+", type=int, default=[0])
     add("--steps", type=int, default=2_000_000, help="default: %(default)s")
     add("--minutes", type=float, default=float("inf"), help="default: no limit")
+    add("--score", type=float, default=float("inf"), help=f"ours stops once its last {WINDOW} games average more")
     add("--sticky", type=float, default=0.25, help="chance of a repeated action (default: %(default)s)")
     add("--episodes", type=int, default=30, help="games for the final score (default: %(default)s)")
     add("--video-steps", type=int, default=0, help="length of a GIF of our agent (default: none)")
