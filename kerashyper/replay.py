@@ -25,6 +25,7 @@ class Seen:
     allowed: np.ndarray | None = None
     prior: np.ndarray | None = None
     coefficients: np.ndarray | None = None
+    cell: tuple[object, int] | None = None  # The grid that it was last looked up in, and its key there.
 
 
 class Batch(NamedTuple):
@@ -42,6 +43,7 @@ class Batch(NamedTuple):
     target_indices: Tensor = None  # (n, 1 + M), each with a leading 1.
     loss_indices: Tensor = None  # (loss_samples, 1 + M)
     start_priors: Tensor = None  # (actions, 1 + M): for every action, where learning is cautious.
+    floors: Tensor = None  # (1,): the least that the next state counts as worth.
 
 
 class Stretch(NamedTuple):
@@ -236,8 +238,14 @@ class Replay:
         ages = (min(len(self), self.n_steps - after) * (shares if recency == 1 else shares**recency)).astype(np.int64)
         return (self.n_steps - 1 - ages) % self.capacity
 
-    def oldest_first(self) -> np.ndarray:
-        return np.arange(self.n_steps - len(self), self.n_steps) % self.capacity
+    def oldest_first(self, most: float = math.inf) -> np.ndarray:
+        return np.arange(self.n_steps - min(len(self), most), self.n_steps) % self.capacity
+
+    def last_of(self, slots: np.ndarray, n_step: int) -> np.ndarray:
+        """The step with which each one's `n_step` return ends."""
+        for _ in range(n_step - 1):
+            slots = self.steps["successor"].take(slots)
+        return slots
 
     def steps_at(self, slots: np.ndarray, by_row: bool = False) -> Batch:
         """Single steps, with nothing of what follows them. Each array's shape begins with that of `slots`."""

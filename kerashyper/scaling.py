@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from keras import ops
 
+from kerashyper import backend
 from kerashyper.backend import Tensor
 from kerashyper.networks.symbolic import is_symbolic
 
@@ -45,6 +46,12 @@ def pixel_scales(pictures: list[np.ndarray]) -> dict[str, np.ndarray]:
     return scales
 
 
+def typical_step(before: np.ndarray, after: np.ndarray) -> float:
+    """The median distance between two observations in a row, where they differ."""
+    distances = np.linalg.norm(after.astype(float) - before, axis=1)
+    return float(np.median(distances[distances > 0])) if distances.any() else 1.0
+
+
 class ObservationScaler:
     """Finds a centre and a scale for each feature of a vector, once and for good.
 
@@ -59,6 +66,9 @@ class ObservationScaler:
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"scaler/centre": self.centre.copy(), "scaler/factor": self.factor.copy()}
+
+    def apply(self, vectors: np.ndarray) -> np.ndarray:
+        return backend.to_numpy(scaled([ops.convert_to_tensor(vectors)], self.arrays())[0])
 
     def calibrate(self, vectors: np.ndarray) -> None:
         # The median and the widest deviation leave one-hot features at 0 and 1, however rare they are.
@@ -78,6 +88,43 @@ class ObservationScaler:
         self.factor[varied] = 0.5 / deviation[varied]
         self.all_varied = not unknown.any()
         return bool(varied.any())
+
+
+@dataclass
+class ValueScale:
+    """The network gives a value as its distance, in `unit`s, from the value of being paid `level` for ever.
+
+    While no episode has terminated, `level` follows the rewards, so adding a constant to them all changes nothing.
+    """
+
+    unit: float = 1.0
+    level: float = 0.0
+    has_rewards: bool = False  # Until some have differed from `level`, the unit is a guess.
+
+    def centre(self, gamma: float) -> float:
+        # The discounts are float32, and with large rewards the difference would show.
+        return self.level / (1 - float(np.float32(gamma))) if np.float32(gamma) < 1 else 0.0
+
+    def review(self, rewards: np.ndarray, terminals: np.ndarray) -> float:
+        """Take in the stored rewards, oldest first. Return what to multiply the network's values by."""
+        if not terminals.any():
+            # The median over stretches leaves out those that were spent on exploring.
+            recent = rewards[len(rewards) // 2 :]
+            ends = np.linspace(0, len(recent), min(max(len(recent) // 100, 1), 32) + 1).astype(int)
+            self.level = float(np.median(np.add.reduceat(recent, ends[:-1]) / np.diff(ends)))
+        sizes = np.abs(rewards if terminals.any() else rewards - self.level)
+        # One outlier on the way does not set the unit: it takes two.
+        if not terminals[largest := sizes.argmax()] and len(sizes) > 1:
+            sizes[largest] = np.delete(sizes, largest).max() or sizes[largest]
+        if sizes.max() <= 1e-12 * abs(self.level):
+            return 1.0
+        # A higher power than a standard deviation's, so that a rare reward is not worth very many units.
+        unit = float(sizes.max() * np.mean((sizes / sizes.max()) ** 3) ** (1 / 3))
+        if self.has_rewards and 1 / 1.5 < unit / self.unit < 1.5:
+            return 1.0
+        factor = self.unit / unit if self.has_rewards else 1.0
+        self.unit, self.has_rewards = unit, True
+        return factor
 
 
 @dataclass

@@ -41,7 +41,7 @@ class Settings:
     index: str = _setting("sphere", checks.choice, fixed=True, options=INDEX_NAMES)
     index_dim: int = _setting(4, checks.whole, fixed=True, high=1024)
     resample: str = _setting("episode", checks.choice, options=("episode", "step", "reset"))
-    target_index: str = _setting("independent", checks.choice, options=("independent", "acting"))
+    target_index: str = _setting("independent", checks.choice, options=("independent", "acting", "mean"))
     optimism: int = _setting(1, checks.whole, high=1024)
     optimistic_target: bool = _setting(True, checks.flag)
     loss_samples: int = _setting(0, checks.whole, low=0, high=4096)
@@ -89,6 +89,11 @@ class Settings:
     scale_pixels: bool = _setting(False, checks.flag, fixed=True)
     channels_first: bool = _setting(False, checks.flag, fixed=True)
     replay_on_device: bool = _setting(False, checks.flag, fixed=True)
+    planning: bool = _setting(False, checks.flag, fixed=True)
+    boldness: float = _setting(0.8, checks.number)
+    centre_rewards: bool = _setting(False, checks.flag, fixed=True)
+    fourier_features: int = _setting(0, checks.whole, fixed=True, low=0, high=4096)
+    advantage_scale: float = _setting(1.0, checks.positive, fixed=True)
     shift: int = _setting(0, checks.whole, low=0, high=100)
     reset_period: int = _setting(0, checks.whole, low=0)
 
@@ -257,6 +262,19 @@ _FRUGAL = {
     "reset_period": 40_000,
     "shift": 3,
 }
+_PLANNED = {
+    "planning": True,
+    "target_index": "mean",
+    "centre_rewards": True,
+    "cap_values": False,
+    "prior_scale": 0.5,
+    "dueling": True,
+    "double_q": False,
+    "recency": 2.0,
+    "target_rate": 1.0,
+    "fourier_features": 64,
+    "advantage_scale": 0.3,
+}
 _DECOUPLED = {"updates_per_step": 0.5}
 # Among many bins that are nearly as good as each other, a plain maximum picks out the noise.
 _CONTINUOUS = {
@@ -276,12 +294,14 @@ def has_large_image(parts: list[Part]) -> bool:
     return any(part.kind == "image" and min(part.image_shape[:2]) >= NATURE_MIN_SIDE for part in parts)
 
 
-def preset_settings(preset: str | Preset, parts: list[Part], is_atari: bool, actions: Actions) -> Settings:
+def preset_settings(preset: str | Preset, parts: list[Part], is_atari: bool, actions: Actions, may_plan: bool) -> Settings:
     if isinstance(preset, Preset):
-        return preset_settings(preset.name, parts, is_atari, actions).override(preset.changes)
+        return preset_settings(preset.name, parts, is_atari, actions, may_plan).override(preset.changes)
     checks.choice("preset", preset, PRESETS)
     if preset == "paper":
         settings = _PAPER_PIXELS if has_large_image(parts) else _PAPER
+    elif may_plan and preset != "frugal" and not (has_large_image(parts) or isinstance(actions, DecoupledActions)):
+        settings = _AUTO.override(_PLANNED | ({"boldness": 4.0} if preset == "explore" else {}))
     elif preset == "explore":
         settings = replace(_EXPLORE, batch_size=32, learning_rate=2.5e-4) if has_large_image(parts) else _EXPLORE
     elif has_large_image(parts):

@@ -1,6 +1,7 @@
 """HyperFQI, also called HyperAgent."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from kerashyper.agents.neural.agent import NeuralAgent
 from kerashyper.networks import Blueprint, QNetwork, hypermodel_network
@@ -41,6 +42,8 @@ class HyperFQI(NeuralAgent):
     bonus_threshold: float | None = None
     scale_prior: bool | None = None
     weight_penalty: float | None = None
+
+    _may_plan: ClassVar = True
 
     def make_network(self, blueprint: Blueprint) -> QNetwork:
         return hypermodel_network(blueprint)

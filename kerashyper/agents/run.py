@@ -42,6 +42,7 @@ class Lane:
     seen: Seen
     lives: int | None = None
     sample: np.ndarray | None = None  # The value function that it follows: indices, or a table.
+    draw: float | None = None  # Decides whether it seeks out what is in doubt.
     serial: int = 0  # Its last step in the replay.
     total_reward: float = 0.0
     length: int = 0
@@ -97,6 +98,9 @@ class Run(ABC):
     @abstractmethod
     def choose(self, seen: Seen, sample: np.ndarray, rng: np.random.Generator) -> Code:
         """The action to try under a sampled value function."""
+
+    def narrow(self, seen: Seen, index: np.ndarray | None) -> None:  # noqa: B027  Only a planner does.
+        """Leave in `seen` only the actions worth trying, for the user's own loop and the `index` that it gave."""
 
     @abstractmethod
     def explore(self, lane: Lane, rng: np.random.Generator) -> Code:

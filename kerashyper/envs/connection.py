@@ -15,6 +15,7 @@ from kerashyper.envs.drivers import Driver, make_driver
 from kerashyper.envs.emulators import Emulators, emulator_options
 from kerashyper.envs.members import local_members
 from kerashyper.envs.source import Env, EnvSource, Task
+from kerashyper.envs.space_config import is_text
 from kerashyper.envs.statistics import Statistics
 
 NO_ENV = "The agent has no env that it can make. Pass one as `env=`."
@@ -135,6 +136,8 @@ def _outline(space: Any) -> Any:
     """A space without a Box's limits and precision, which the agent does not depend on."""
     if isinstance(space, spaces.Dict):
         return {key: _outline(child) for key, child in space.items()}
+    if is_text(space):
+        return str
     if isinstance(space, spaces.Tuple):
         return [_outline(child) for child in space]
     return (space.shape, space.dtype == np.uint8 and len(space.shape) > 1) if isinstance(space, spaces.Box) else space

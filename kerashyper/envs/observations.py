@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space, iterate
 
 from kerashyper.envs.labels import Labels
+from kerashyper.envs.space_config import is_text
 from kerashyper.tables import as_frame
 
 MAX_STATES = 1_000_000
@@ -104,7 +105,7 @@ def _leaves(space: Space, path: Path) -> Iterator[tuple[Path, Any]]:
             yield from _leaves(child, (*path, position))
     elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         yield path, space
-    else:
+    elif not (path and is_text(space)):
         raise ValueError(
             f"{_name(path)} has a {type(space).__name__} space, which is not supported. Observations may be "
             "Box, Discrete, MultiDiscrete or MultiBinary, in any nesting of Dict and Tuple."

@@ -1,6 +1,7 @@
 """Gymnasium spaces as JSON."""
 
 import math
+import string
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,14 @@ from kerashyper.envs.labels import Labels
 MAX_ELEMENTS = 100_000_000
 
 
+def is_text(space: Any) -> bool:
+    """MiniGrid's missions have a space of their own, which like `Text` has strings as its type."""
+    return not isinstance(space, Labels) and space.dtype is not None and np.dtype(space.dtype).kind == "U"
+
+
 def space_to_config(space: Any) -> dict[str, Any]:
+    if is_text(space):
+        return {"type": "Text"}
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "spaces": [[key, space_to_config(child)] for key, child in space.items()]}
     if isinstance(space, spaces.Tuple):
@@ -39,6 +47,8 @@ def space_from_config(config: dict[str, Any]) -> Space:
             return spaces.Tuple(space_from_config(child) for child in config["spaces"])
         case "MultiBinary":
             return spaces.MultiBinary(config["shape"][0] if len(config["shape"]) == 1 else config["shape"])
+        case "Text":
+            return spaces.Text(MAX_ELEMENTS, min_length=0, charset=string.printable)
         case "Labels":
             return Labels(config["labels"])
         case "Discrete":

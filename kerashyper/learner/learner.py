@@ -74,7 +74,6 @@ class Learner:
             return ops.stack([update.with_bonus(network.coefficients(inputs, prior)), prior], axis=1)
 
         jit = partial(backend.jit, convolutional=self._convolutional, supports_jit=network.torso.supports_jit)
-        self._is_cautious = False
         self._updates = backend.packed(updates, lambda function: InPlace(jit(function, donate=True)))
         kinds: dict = {"greedy": network.call, "exploring": exploring, "prior": network.prior}
         kinds["sampled"] = network.sampled
@@ -96,9 +95,6 @@ class Learner:
         if frames is not None and self._n_frames != (n_frames := frames.shape[0]):
             self._n_frames = n_frames
             self.configure(self.update)
-        if self._is_cautious != (scalars.caution is not None):
-            self.configure(self.update)  # A compiled call takes one layout of inputs.
-            self._is_cautious = scalars.caution is not None
         reach = settings.shift
         shifts = rng.integers(-reach, reach + 1, (n_updates, 2, 2), np.int32) if reach else None
         scalars = Scalars(*(None if value is None else np.array(value, np.float32) for value in scalars))

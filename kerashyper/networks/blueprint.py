@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import keras
 import numpy as np
@@ -31,16 +32,15 @@ class Blueprint:
     user_torso: Callable | None
     rng: np.random.Generator
 
-    def new_torso(self, layer_norm: bool | None = None) -> Torso:
+    def new_torso(self, **changes: Any) -> Torso:
         if self.user_torso is not None:
             return UserTorso(self.user_torso, self.parts, self.rng, self.settings.channels_first, dtype="float32")
-        layer_norm = self.settings.layer_norm if layer_norm is None else layer_norm
         dtype = "mixed_bfloat16" if self.settings.mixed_precision else "float32"
-        return BuiltInTorso(self.parts, self.rng, replace(self.settings, layer_norm=layer_norm), dtype=dtype)
+        return BuiltInTorso(self.parts, self.rng, replace(self.settings, **changes), dtype=dtype)
 
     def new_prior_torso(self) -> Torso:
         # The prior is not normalized: it has to grow away from the data, which is what draws the agent there.
-        return self.new_torso(layer_norm=False)
+        return self.new_torso(layer_norm=False, fourier_features=0)
 
     def new_torsos(self) -> tuple[Torso, Torso]:
         """A torso to train, and one with other weights for the prior."""

@@ -20,6 +20,7 @@ from kerashyper.settings import NATURE_MIN_SIDE, Settings, has_large_image
 
 WIDTH = 64
 MAX_SIDE = 128
+MOST_WAVE_INPUTS, WAVE_LENGTHS, WAVE_HEIGHT = 16, (1, 4), 0.5
 IS_TRAINING = ContextVar("is_training", default=False)
 
 
@@ -84,7 +85,9 @@ class BuiltInTorso(Torso):
                 self.bias = self.add_weight((WIDTH,), zeros, name="bias")
             layers, width = self._image_layers(part, rng) if part.kind == "image" else ([], WIDTH)
             if part.kind == "vector":
-                layers = [self._dense(part.shape[0], WIDTH, rng)]
+                n_waves = settings.fourier_features if part.shape[0] <= MOST_WAVE_INPUTS else 0
+                self.waves = self._waves(part.shape[0], n_waves, rng) if n_waves else None
+                layers = [self._dense(part.shape[0] + n_waves, WIDTH, rng)]
             self.branches.append(layers)
             widths.append(width)
         has_image = parts[0].kind == "image"
@@ -96,6 +99,14 @@ class BuiltInTorso(Torso):
         drawn = {"kernel_initializer": xavier(rng), "bias_initializer": zeros}
         layer = keras.layers.Dense(units, **drawn, dtype=self.dtype_policy)
         layer.build((None, width))
+        return layer
+
+    def _waves(self, width: int, count: int, rng: np.random.Generator) -> keras.layers.Dense:
+        """The phases of random waves, for inputs that a typical step moves by 1. Calibration makes that so."""
+        kernel = rng.standard_normal((width, count)) / np.geomspace(*WAVE_LENGTHS, count) / (2 * np.pi)
+        layer = self._dense(width, count, rng)
+        layer.set_weights([kernel.astype(np.float32), rng.random(count, np.float32)])
+        layer.trainable = False
         return layer
 
     def _image_layers(self, part: Part, rng: np.random.Generator) -> tuple[list, int]:
@@ -123,6 +134,10 @@ class BuiltInTorso(Torso):
         pieces = []
         for part, layers, x in zip(self.parts.value, self.branches, encoded, strict=True):
             x = ops.cast(channels_last(x, part), "float32")
+            if part.kind == "vector" and self.waves is not None:
+                # Triangular waves serve as Fourier features, and take a tenth of a cosine's time.
+                phases = apply(self.waves, x)
+                x = ops.concatenate([x, WAVE_HEIGHT * (4 * ops.abs(phases - ops.floor(phases) - 0.5) - 1)], axis=1)
             for layer in layers:
                 x = layer.call(x) if isinstance(layer, Convolutions) else apply(layer, x)
             if part.kind == "state":

@@ -5,48 +5,10 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
+
+from recipes.helpers.operations import Queue, Stock
 
 QUALITIES = {"random": 1.0, "middling": 0.3, "good": 0.02}  # The chance of a random action.
-
-
-class Stock(gymnasium.Env):
-    """Two products, ordered in packs of 3 that take two days to arrive. Storage, orders and lost sales all cost."""
-
-    observation_space = spaces.Box(0, 60, (6,))  # For each: on the shelf, due tomorrow, and due the day after.
-    action_space = spaces.MultiDiscrete([6, 6])
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
-        super().reset(seed=seed)
-        self.units, self.day = np.array([[12.0, 6, 6], [8, 3, 3]]), 0
-        return self.units.ravel().astype(np.float32), {}
-
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        orders, left = 3.0 * np.asarray(action), self.units[:, 0] - self.np_random.poisson([7, 4])
-        cost = 2 * left.clip(0).sum() + 25 * (-left).clip(0).sum() + 8 * orders.sum() + 10 * (orders > 0).sum()
-        shelf = np.minimum(left.clip(0) + self.units[:, 1], 60)
-        self.units, self.day = np.column_stack([shelf, self.units[:, 2], orders]), self.day + 1
-        return self.units.ravel().astype(np.float32), -float(cost), False, self.day >= 100, {}
-
-
-class Queue(gymnasium.Env):
-    """Choose how many of four servers are on. Arrivals switch between a quiet and a busy rate."""
-
-    observation_space = spaces.Box(0, 50, (3,))  # The queue, whether it is busy, and the servers that are on.
-    action_space = spaces.Discrete(5)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
-        super().reset(seed=seed)
-        self.state, self.time = np.array([0, 0, 1], np.float32), 0
-        return self.state, {}
-
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        rng, (waiting, is_busy, servers) = self.np_random, self.state
-        served = min(waiting := waiting + rng.poisson(5 if is_busy else 1.5), rng.poisson(1.6 * action))
-        reward = 3 * served - 2.5 * action - 0.4 * (waiting - served) - abs(action - servers)
-        self.state = np.array([min(waiting - served, 50), is_busy != (rng.random() < 0.08), action], np.float32)
-        self.time += 1
-        return self.state, float(reward), False, self.time >= 100, {}
 
 
 def _order_up_to(levels: list[int]) -> Callable:

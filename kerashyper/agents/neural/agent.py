@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -68,6 +68,8 @@ class NeuralAgent(Agent[NeuralRun]):
     life_loss_is_terminal: bool | None = None
     mixed_precision: bool | None = None
 
+    _may_plan: ClassVar = False
+
     def adapt_preset(self, settings: Settings) -> Settings:
         """What this kind of agent changes in every preset. `settings` is a frozen dataclass."""
         return settings
@@ -94,7 +96,7 @@ class NeuralAgent(Agent[NeuralRun]):
 
     def _resolve_settings(self, task: Task, log: Log | None = None) -> Settings:
         parts, actions = ObservationCodec(task.observation_space).parts, action_codec(task.action_space, bins=2)
-        preset = preset_settings(self.preset, parts, task.is_atari, actions)
+        preset = preset_settings(self.preset, parts, task.is_atari, actions, self._may_plan and log is None)
         if log is not None:
             changes, is_auto = getattr(self.preset, "changes", {}), getattr(self.preset, "name", self.preset) == "auto"
             own = preset.override({"gamma": self.gamma})
@@ -174,8 +176,7 @@ class NeuralAgent(Agent[NeuralRun]):
         """
         run = self.state_
         with self._locks:
-            run.n_forgotten = max(run.replay.n_steps - checks.whole("keep", keep, low=0), run.n_forgotten)
-            run.n_logged, run.log_digest = min(run.n_logged, run.n_remembered), ""
+            run.forget(checks.whole("keep", keep, low=0))
         return self
 
     def learn(self, updates: int) -> Self:

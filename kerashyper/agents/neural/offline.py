@@ -70,6 +70,7 @@ def store_log(run: "NeuralRun", log: Transitions) -> None:
         for reward in own[[0, 0, np.abs(own).argmin(), -1, -1]].tolist() if len(own) else ():
             run.rewards.watch(reward, terminal)
     run.n_logged, run.return_spread = run.n_logged + count, spread_of_returns(log, settings.gamma)
+    run.start_reviews_again()
     run.randomness, run.log_digest = randomness(run, log, observations), digest
     if run.calibrated:
         if run.scaler and sum(run.scaler.watch(extreme(observations[-1], axis=0)) for extreme in (np.min, np.max)):

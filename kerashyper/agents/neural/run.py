@@ -15,13 +15,14 @@ from kerashyper.envs.actions import Code
 from kerashyper.envs.drivers import Outcome
 from kerashyper.envs.observations import Encoded
 from kerashyper.envs.source import Task
+from kerashyper.exploration import Planner
 from kerashyper.indices import IndexDistribution, IndexStream
 from kerashyper.learner import Learner, Scalars, Update
 from kerashyper.learner.device_frames import DeviceFrames
 from kerashyper.networks import Blueprint, NonlinearNetwork
 from kerashyper.networks.user_torsos import torso_config
 from kerashyper.replay import Layout, Replay, Seen
-from kerashyper.scaling import ObservationScaler, RewardScale, pixel_scales
+from kerashyper.scaling import ObservationScaler, RewardScale, ValueScale, pixel_scales, typical_step
 from kerashyper.settings import Settings
 
 MIN_CALIBRATION = 32  # Fewer steps than this say too little about any scale.
@@ -30,7 +31,11 @@ DIVERGENCE_CHECK = 2000  # Updates between two looks at the loss, each of which 
 _COUNTERS = ("n_steps", "n_drawn", "updates_owed", "calibrated")
 # Files before version 6 lack these.
 _NEWER_COUNTERS = ("n_logged", "n_forgotten", "return_spread", "randomness", "typical_spread", "log_digest")
+_NEWER_COUNTERS += ("next_review_at",)
 SCALE_SAMPLE = 100_000
+LEAST_REVIEW_PERIOD, REVIEWS_A_DOUBLING = 128, 20
+DRAW_PERIOD = 1000  # Steps after which an episode that goes on decides again whether to explore.
+GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples cover [0, 1) evenly.
 
 
 class NeuralRun(Run):
@@ -60,6 +65,9 @@ class NeuralRun(Run):
         stream_seed = int(self.rngs["training"].integers(2**63))
         self._indices = IndexStream(self.learner.update.distribution, stream_seed)
         self._perturbations = IndexStream(IndexDistribution("sphere", settings.index_dim), stream_seed + 1)
+        self.values, self.planner, self.next_review_at = ValueScale(), None, 0
+        if settings.planning:
+            self.planner = Planner(self.replay)
         self.n_drawn, self.updates_owed, self.calibrated = 0, 0.0, False
         self.n_logged, self.n_forgotten, self.log_digest = 0, 0, ""
         self.return_spread, self.randomness, self.typical_spread = 1.0, 1.0, 0.0  # Of a log. See `offline`.
@@ -72,7 +80,16 @@ class NeuralRun(Run):
     def unit(self) -> float:
         """The reward that the network counts as 1."""
         scale = self.settings.reward_scale
-        return self.rewards.unit if isinstance(scale, str) else scale
+        if not isinstance(scale, str):
+            return scale
+        return self.values.unit if self.settings.centre_rewards else self.rewards.unit
+
+    @property
+    def centre(self) -> float:
+        """The value that the network counts as 0."""
+        if not self.settings.centre_rewards:
+            return 0.0
+        return self.values.centre(self.settings.value_at("gamma", self.n_steps))
 
     @property
     def updates_per_call(self) -> int:
@@ -119,7 +136,8 @@ class NeuralRun(Run):
 
     def moments(self, encoded: list[Encoded]) -> tuple[np.ndarray, np.ndarray]:
         distribution, coefficients = self.learner.update.distribution, self._forward("greedy", encoded) * self.unit
-        return distribution.moments(self.actions.of_whole_actions(coefficients, distribution.mean))
+        means, spreads = distribution.moments(self.actions.of_whole_actions(coefficients, distribution.mean))
+        return means + np.float64(self.centre) if self.centre else means, spreads
 
     def look(self, seen: Sequence[Seen]) -> None:
         """One pass gives both the coefficients for the next action and the prior to cache."""
@@ -148,7 +166,24 @@ class NeuralRun(Run):
         )
         if lane.sample is None or has_expired:
             lane.sample = self.draw_index(rng)
-        return self.choose(lane.seen, lane.sample, rng)
+        seen = lane.seen
+        if self.planner:
+            if lane.draw is None or lane.length % DRAW_PERIOD == 0:
+                lane.draw = rng.random()
+            if (allowed := self.planner.narrow(seen, lane.draw, self._boldness)) is not seen.allowed:
+                seen = Seen(seen.encoded, allowed, seen.prior, seen.coefficients)
+        return self.choose(seen, lane.sample, rng)
+
+    @property
+    def _boldness(self) -> float:
+        return self.settings.boldness if self.settings.prior_scale and not self.n_logged else 0.0
+
+    def narrow(self, seen: Seen, index: np.ndarray | None) -> None:
+        """An episode must keep its draw, which therefore comes from the index, or else from the count of episodes."""
+        if self.planner:
+            count = len(self.history["step"]) + 1 + (self.n_steps - (self.history["step"] or [0])[-1]) // DRAW_PERIOD
+            draw = count * GOLDEN_RATIO if index is None else 1000 * float(np.sin(index[:, 1:]).sum())
+            seen.allowed = self.planner.narrow(seen, draw % 1, self._boldness)
 
     def _warm_up(self, lane: Lane, rng: np.random.Generator) -> Code:
         """Forces that are drawn anew at each small step cancel out, and go nowhere."""
@@ -189,6 +224,34 @@ class NeuralRun(Run):
         # The ceiling is made from the same rewards, and has to see the whole of each.
         share = settings.end_reward_share if outcome.terminated and not settings.cap_values else 1
         self.rewards.watch(reward * share, outcome.terminated)
+        if self.planner:
+            has_ended, following = terminal or outcome.truncated, None if terminal else arrival
+            self.planner.add(lane.seen, following, has_ended, self.values.has_rewards, self.n_remembered)
+
+    def forget(self, keep: int) -> None:
+        self.n_forgotten = max(self.replay.n_steps - keep, self.n_forgotten)
+        self.n_logged, self.log_digest = min(self.n_logged, self.n_remembered), ""
+        self.start_reviews_again()
+
+    def start_reviews_again(self) -> None:
+        self.next_review_at = 0
+        if self.planner:
+            self.planner.start_again()
+
+    def _review(self) -> None:
+        """What takes a pass over the replay. It comes less often as that grows, so its cost for each step stays."""
+        settings, slots = self.settings, self.replay.oldest_first(self.n_remembered)
+        self.next_review_at = self.replay.n_steps + max(len(slots) // REVIEWS_A_DOUBLING, LEAST_REVIEW_PERIOD)
+        factor = self.values.review(self.replay.steps["reward"][slots], self.replay.steps["terminal"][slots])
+        if settings.centre_rewards:
+            self._change_unit(factor)
+        if self.planner:
+            gamma, rng = settings.value_at("gamma", self.n_steps), self.rngs["training"]
+            self.planner.review(self.n_remembered, gamma, self.values.has_rewards, rng)
+
+    def _change_unit(self, factor: float) -> None:
+        if factor != 1 and self.calibrated and self.settings.reward_scale == "auto":
+            self._multiply(self.learner.network.output_weights(), factor)
 
     def learn_on_schedule(self, n_new_steps: int) -> None:
         settings = self.settings
@@ -215,15 +278,23 @@ class NeuralRun(Run):
     def learn(self, n_updates: int) -> None:
         """Make `n_updates` updates in one compiled call."""
         settings, learner, rng, step = self.settings, self.learner, self.rngs["training"], self.n_steps
-        if (factor := self.rewards.settle()) != 1 and self.calibrated and settings.reward_scale == "auto":
-            self._multiply(learner.network.output_weights(), factor)
+        if not settings.centre_rewards:
+            self._change_unit(self.rewards.settle())
+        if (settings.centre_rewards or settings.planning) and self.replay.n_steps >= self.next_review_at:
+            self._review()
         if not self.calibrated:
             self.calibrate()
         shape, gamma, unit = (n_updates, settings.batch_size), settings.value_at("gamma", step), self.unit
         slots = self.replay.draw(rng, shape, settings.recency, self.n_forgotten)
         frames = self._frames.updated() if self._frames else None
-        batches = self.replay.transitions_at(slots, round(settings.value_at("n_step", step)), gamma, frames is not None)
-        if settings.target_index == "acting" and self.lanes:
+        n_step, centre = round(settings.value_at("n_step", step)), self.centre
+        batches = self.replay.transitions_at(slots, n_step, gamma, frames is not None)
+        if self.planner:
+            floors = (self.planner.floors_after(self.replay.last_of(slots, n_step), self.n_remembered) - centre) / unit
+            batches = batches._replace(floors=np.maximum(floors, -1e38).astype(np.float32)[..., None])
+        if settings.target_index == "mean" and not settings.optimistic_target:
+            target_indices = np.tile(learner.update.distribution.mean, (*shape, 1, 1))
+        elif settings.target_index == "acting" and self.lanes:
             for lane in self.lanes.values():
                 lane.sample = self.draw_index(rng) if lane.sample is None else lane.sample
             acting = np.array([lane.sample for lane in self.lanes.values()])[:, : settings.n_target_indices]
@@ -241,9 +312,9 @@ class NeuralRun(Run):
                     start_priors=self.replay.rows["prior"].take(self.replay.steps["start"][slots], 0)
                 )
         loss_indices = learner.update.draw_loss_indices(rng, shape)
-        returns = (batches.returns / unit).astype(np.float32)
+        returns = ((batches.returns - (1 - batches.discounts.astype(float)) * centre) / unit).astype(np.float32)
         batches = batches._replace(returns=returns, target_indices=target_indices, loss_indices=loss_indices)
-        ceiling = min(self.rewards.ceiling(gamma, unit), 1e38) if settings.cap_values else None
+        ceiling = min(self.rewards.ceiling(gamma, unit) - centre / unit, 1e38) if settings.cap_values else None
         rate = settings.value_at("learning_rate", step)
         learner.learn(
             batches, Scalars(rate, learner.update.noise_scale, ceiling, None, caution, temperature), rng, frames
@@ -259,6 +330,10 @@ class NeuralRun(Run):
         if self.scaler:
             self.scaler.calibrate(replay.observations_at(rows)[-1])
             self.learner.freeze(self.scaler.arrays())
+        if (waves := getattr(network.torso, "waves", None)) is not None:
+            before, after = (replay.observations_at(replay.steps[end][: len(replay)])[-1] for end in ("start", "arrival"))
+            length = typical_step(*(self.scaler.apply(each) if self.scaler else each for each in (before, after)))
+            self.learner.multiply([waves.kernel], 1 / length)
         if self._pictures:
             sample = replay.observations_at(rows[:: math.ceil(len(rows) / PIXEL_SAMPLE)])
             self.learner.freeze(pixel_scales(sample[: len(self._pictures)]))
@@ -295,11 +370,14 @@ class NeuralRun(Run):
             "torso": torso_config(self.learner.network.torso),
             "counters": {name: getattr(self, name) for name in _COUNTERS + _NEWER_COUNTERS},
             "reward_scale": asdict(self.rewards),
+            "value_scale": asdict(self.values),
             "replay": self.replay.sizes() if with_replay else None,
+            "planner": self.planner.describe() if self.planner and with_replay else None,
         }
 
     def arrays(self, with_replay: bool) -> Groups:
         own = {"learner": self.learner.arrays(), "replay": self.replay.arrays() if with_replay else {}}
+        own["planner"] = self.planner.arrays() if self.planner and with_replay else {}
         return super().arrays(with_replay) | own
 
     def restore(self, reader: Reader) -> None:
@@ -309,11 +387,14 @@ class NeuralRun(Run):
         saved = reader.manifest["fitted"]
         vars(self).update({name: saved["counters"][name] for name in _COUNTERS})
         vars(self).update({name: saved["counters"][name] for name in _NEWER_COUNTERS if name in saved["counters"]})
-        self.rewards = RewardScale(**saved["reward_scale"])
+        self.rewards, self.values = RewardScale(**saved["reward_scale"]), ValueScale(**saved.get("value_scale", {}))
         self.learner.restore(arrays := reader.read_into("learner", self.learner.arrays()))
         if self.scaler:
             self.scaler.centre, self.scaler.factor = arrays["frozen/scaler/centre"], arrays["frozen/scaler/factor"]
         if saved["replay"]:
             self.replay.restore(saved["replay"], reader)
+            if self.planner:
+                arrays = {name: reader.read(f"planner/{name}") for name in reader.names("planner")}
+                self.planner.restore(saved["planner"], arrays)
         else:
-            self.n_logged, self.n_forgotten, self.log_digest = 0, 0, ""
+            self.n_logged, self.n_forgotten, self.next_review_at, self.log_digest = 0, 0, 0, ""

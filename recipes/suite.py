@@ -1,0 +1,118 @@
+"""Score the defaults on twenty small tasks of many kinds, beside four other agents and random play.
+
+A score is the final greedy policy's mean return. Random play counts as 0, and the best of the other agents as 1. Run
+the same command again to resume. The tasks of docs/results/exploration.md are run by name, with --tasks.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+import pandas as pd
+from scipy.stats import trim_mean
+
+from kerashyper import HyperFQI, Preset
+from kerashyper.baselines import DoubleDQN
+from recipes.helpers.common import import_sb3, make_parser, run_name
+from recipes.helpers.suite_tasks import EXPLORATION, SUITE, Task
+
+OURS: dict[str, Callable] = {
+    "HyperFQI": HyperFQI,
+    "paper": partial(HyperFQI, preset="paper"),
+    "DoubleDQN": DoubleDQN,
+    "no-doubt": lambda **others: HyperFQI(preset=Preset(boldness=0), **others),
+}
+RIVALS = ["paper", "DoubleDQN", "SB3-DQN", "SB3-PPO"]
+EVALUATION_SEED, LEAST_EPISODES, LEAST_STEPS = 10_000, 10, 3000
+# The zoo has settings for few of these tasks, and Stable-Baselines3's own are meant for a million steps.
+SHORT_DQN = {
+    "learning_rate": 2e-3,
+    "batch_size": 128,
+    "learning_starts": 500,
+    "target_update_interval": 50,
+    "exploration_fraction": 0.3,
+}
+SHORT_PPO = {"n_steps": 512, "batch_size": 128, "learning_rate": 1e-3}
+
+
+def play(env: gymnasium.Env, policy: Callable) -> float:
+    """The mean return of at least 10 episodes and 3,000 steps."""
+    returns, steps = [], 0
+    while len(returns) < LEAST_EPISODES or steps < LEAST_STEPS:
+        observation, info = env.reset(seed=None if returns else EVALUATION_SEED)
+        total, has_ended = 0.0, False
+        while not has_ended:
+            observation, reward, terminated, truncated, info = env.step(policy(observation, info.get("action_mask")))
+            total, steps, has_ended = total + float(reward), steps + 1, terminated or truncated
+        returns.append(total)
+    return float(np.mean(returns))
+
+
+def flattened(env: gymnasium.Env) -> gymnasium.Env:
+    """With one Box to observe and one Discrete to choose from, which is all that Stable-Baselines3's DQN takes."""
+    if isinstance(space := env.action_space, gymnasium.spaces.MultiDiscrete):
+        joint = gymnasium.spaces.Discrete(int(space.nvec.prod()))
+        env = gymnasium.wrappers.TransformAction(env, lambda action: np.unravel_index(action, space.nvec), joint)
+    return gymnasium.wrappers.FlattenObservation(env)
+
+
+def score(name: str, task: Task, seed: int, settings: dict[str, Any]) -> float:
+    env = task.make(seed)
+    if name == "random":
+        env.action_space.seed(seed)
+        return play(env, lambda *_: env.action_space.sample())
+    if name in OURS:
+        agent = OURS[name](random_state=seed).set_params(**settings)
+        agent.fit(partial(task.make, seed), steps=task.steps, verbose=False)
+        return play(env, lambda observation, mask: agent.act(observation, action_mask=mask))
+    sb3 = import_sb3()
+    kind, options = (sb3.DQN, SHORT_DQN) if name == "SB3-DQN" else (sb3.PPO, SHORT_PPO)
+    model = kind("MlpPolicy", flattened(task.make(seed)), seed=seed, device="cpu", **options).learn(task.steps)
+    return play(flattened(env), lambda observation, _: int(model.predict(observation, deterministic=True)[0]))
+
+
+def normalized(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each agent's mean on each task, from random play's (0) to the best rival's (1).
+
+    Where no rival gets a tenth of the way from random play to the best agent, that agent's mean is 1 instead.
+    """
+    means = rows.pivot_table("return", "task", "agent", sort=False)
+    gains = means.drop(columns="random").sub(means["random"], axis=0)
+    rival, best = gains.filter(RIVALS).max(axis=1), gains.max(axis=1)
+    return gains.div(rival.where(rival > best / 10, best), axis=0)
+
+
+def main(argv: list[str] | None = None) -> None:
+    tasks, agents = SUITE | EXPLORATION, ["HyperFQI", *RIVALS, "random"]
+    parser = make_parser(__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=tasks, default=list(SUITE), help="default: the twenty")
+    parser.add_argument("--agents", nargs="+", choices=[*agents, "no-doubt"], default=agents)
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(5), help="default: 0 to 4")
+    parser.add_argument("--fraction", type=float, default=1.0, help="train for this share of each task's steps")
+    args: argparse.Namespace = parser.parse_args(argv)
+
+    (folder := args.output / run_name(f"suite-{args.fraction:g}", args.settings)).mkdir(parents=True, exist_ok=True)
+    for seed in args.seeds:
+        for task_name in args.tasks:
+            task = tasks[task_name]._replace(steps=int(tasks[task_name].steps * args.fraction))
+            for name in args.agents:
+                if not (path := folder / f"run-{task_name}-{name}-{seed}.csv").exists():
+                    began, row = time.monotonic(), {"task": task_name, "steps": task.steps, "agent": name, "seed": seed}
+                    row["return"] = round(score(name, task, seed, dict(args.settings)), 4)
+                    pd.DataFrame([row]).to_csv(path, index=False)
+                    print(*row.values(), f"({time.monotonic() - began:.0f} s)", flush=True)
+    rows = pd.concat(map(pd.read_csv, sorted(folder.glob("run-*.csv"))))
+    rows.to_csv(folder / "results.csv", index=False)
+    print(rows.pivot_table("return", "task", "agent").round(2).to_string())
+    if "random" in rows.agent.values:
+        scores = normalized(rows)
+        scores.loc["Interquartile mean"] = scores.apply(lambda column: trim_mean(column.dropna(), 0.25))
+        print(scores.round(2).to_string())
+
+
+if __name__ == "__main__":
+    main()
