@@ -273,6 +273,7 @@ _PLANNED = {
     "recency": 2.0,
     "target_rate": 1.0,
     "fourier_features": 64,
+    "scale_pixels": True,
     "advantage_scale": 0.3,
 }
 _DECOUPLED = {"updates_per_step": 0.5}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,7 @@ class Lane:
     lives: int | None = None
     sample: np.ndarray | None = None  # The value function that it follows: indices, or a table.
     draw: float | None = None  # Decides whether it seeks out what is in doubt.
+    tried: dict[int, np.ndarray] = field(default_factory=dict)
     serial: int = 0  # Its last step in the replay.
     total_reward: float = 0.0
     length: int = 0

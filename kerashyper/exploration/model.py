@@ -26,7 +26,7 @@ class Model:
         self._owners, columns = np.divmod(edges, n_cells)
         ends = np.cumsum(np.bincount(self._owners + 1, minlength=self.size + 1))
         self._chances = csr_array((self._counts / self.visits.ravel()[self._owners], columns, ends), (self.size, n_cells))
-        self.work = STEP_COST * (len(slots) + SWEEP_OVERHEAD)
+        self.work, self.can_end = STEP_COST * (len(slots) + SWEEP_OVERHEAD), not arrivals.all()
 
     def total(self, values: np.ndarray | None) -> np.ndarray:
         """The sum of a number for each step, over the steps of each action in each cell."""
@@ -62,25 +62,36 @@ class Model:
         return ahead
 
     def floors(self, gamma: float) -> np.ndarray:
-        """What each cell is worth at least, by actions that have been tried. Each step loses its standard error."""
+        """What each action is worth at least, if tried ones follow it. Each step loses its standard error."""
         rewards = self.total(self._rewards) / np.maximum(self.visits, 1)
-        values = self._values(rewards, gamma)
-        errors = self.total(np.square(self._deviations(self._rewards + gamma * values[self._arrivals])))
+        floors = self._values(rewards, gamma)
+        errors = self.total(np.square(self._deviations(self._rewards + gamma * floors.max(axis=0)[self._arrivals])))
         noise = self._typical(errors / np.maximum(self.visits - 1, 1)) ** 0.5
         if noise <= 1e-6 * np.ptp(self._rewards):
-            return values
+            return floors
         return self._values(rewards - noise / np.sqrt(np.maximum(self.visits, 1)), gamma)
+
+    def best_steps(self, floors: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw among the steps that took their cell's best action, evenly over the cells that lead to any gain.
+
+        Whatever came of that action is as likely to be drawn as it was to happen, so a lucky reward is not favoured.
+        """
+        values = floors.max(axis=0)
+        is_best = (floors == values) & (values > floors.min() + 1e-6 * np.ptp(floors))
+        weights = (is_best / np.maximum(self.visits, 1)).ravel()[self._pairs]
+        return rng.choice(len(weights), count, p=weights / weights.sum()) if weights.any() else np.zeros(0, int)
 
     def _values(self, rewards: np.ndarray, gamma: float) -> np.ndarray:
         """They rise from the lowest possible, so they are bounds however early the sweeps end."""
         is_tried = self.visits > 0
         worst, horizon = rewards[is_tried].min(), 1 / max(1 - gamma, 1 / MOST_SWEEPS)
-        lowest = worst * horizon if self._arrivals.all() else min(worst * horizon, worst)
+        lowest = min(worst * horizon, worst) if self.can_end else worst * horizon
         rewards, values = np.where(is_tried, rewards, lowest), np.full(self.shape[1], lowest)
         rewards[:, 0] = values[0] = 0
         tolerance = 1e-3 * np.ptp(self._rewards)
         for sweep in range(min(int(3 * horizon), MOST_SWEEPS)):
-            before, values = values, (rewards + self.expected(gamma * values)).max(axis=0)
+            floors = rewards + self.expected(gamma * values)
+            before, values = values, floors.max(axis=0)
             if sweep % SWEEPS_A_CHECK == 0 and (values - before).max() <= tolerance:
                 break
-        return values
+        return floors

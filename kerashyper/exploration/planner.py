@@ -8,6 +8,7 @@ import numpy as np
 
 from kerashyper.archive import Arrays
 from kerashyper.exploration.cells import Cells
+from kerashyper.exploration.lessons import Lessons
 from kerashyper.exploration.model import DOUBT_DISCOUNT, Model
 from kerashyper.replay import Replay, Seen
 
@@ -15,6 +16,7 @@ MOST_STEPS, MOST_PAIRS = 1 << 19, 1 << 20  # It plans on the newest steps, and r
 NOISE = 0.5  # σ where every try has another outcome. The prior's spread is 1.
 PATIENCE = 3000  # The random outcomes after which half as many episodes are spent on exploring.
 LEAST_RANDOMNESS = 0.03  # So that a deterministic task with no end of states is not explored for ever.
+MOST_RANDOMNESS, SLACK = 0.5, 500
 WORK_A_STEP, MOST_CREDIT = 30_000, 5_000_000  # In the units of `Model.work`.
 _TABLES = ("visits", "sums", "spreads", "ahead")
 
@@ -25,6 +27,7 @@ class Progress:
     randomness: float = 0.0
     impatience: float = 0.0
     credit: float = 0.0
+    debt: float = 0.0  # The steps spent on exploring, beyond their share.
     is_stale: bool = False
 
 
@@ -38,9 +41,9 @@ class Planner:
     def __init__(self, replay: Replay) -> None:
         self.replay, self.progress = replay, Progress()
         self.cells: Cells | None = None
+        self.lessons: Lessons | None = None
         # The cells of each step in the replay.
         self.starts, self.arrivals = (np.zeros(replay.capacity, np.int32) for _ in range(2))
-        self.floors = np.zeros(0)
         self._make_tables(0)
 
     def _make_tables(self, n_cells: int) -> None:
@@ -60,9 +63,30 @@ class Planner:
         most = (doubts if seen.allowed is None else (doubts := doubts * seen.allowed)).max()
         return doubts >= most * (1 - 1e-6) if draw > max(1 - chance * math.sqrt(most), 0) else seen.allowed
 
+    def untried(self, seen: Seen, tried: dict[int, np.ndarray]) -> np.ndarray | None:
+        """Where the same action has the same outcome and there is an end to reach, a second try only closes a loop.
+
+        `tried` is the episode's own, and holds for each cell the actions that are left. The caller crosses them off.
+        """
+        if self.lessons is None or not self.lessons.can_end:
+            return None
+        allowed = np.ones(self.replay.layout.n_actions, bool) if seen.allowed is None else seen.allowed
+        left = tried.get(key := self._key(seen), allowed) & allowed
+        tried[key] = left if left.any() else allowed.copy()
+        return tried[key]
+
+    def charge(self, has_explored: bool, boldness: float) -> None:
+        """Exploring episodes are often much the longer, so their share is counted in steps too."""
+        self.progress.debt = max(self.progress.debt + has_explored - boldness * self.share, -SLACK)
+
     @property
     def share(self) -> float:
         return 1 / (1 + self.progress.impatience / PATIENCE)
+
+    @property
+    def _trust(self) -> float:
+        """Where outcomes are random, a plan goes out of date slowly."""
+        return 1 - 0.8 * self.progress.randomness
 
     def _key(self, seen: Seen) -> int:
         assert self.cells is not None
@@ -97,14 +121,14 @@ class Planner:
         self.ahead[pair] += (found - expected) * max(1 / visits, 1 - progress.randomness)
 
         progress.is_stale |= bool(visits == 1 or progress.randomness)
-        progress.credit = min(progress.credit + WORK_A_STEP * self.share * (1 - progress.randomness), MOST_CREDIT)
+        progress.credit = min(progress.credit + WORK_A_STEP * self.share * self._trust, MOST_CREDIT)
         if len(self.cells) * self.replay.layout.n_actions > MOST_PAIRS:
             self._rest()
         elif progress.is_stale and progress.credit > 0 and (has_ended or found < 0.999 * expected):
             self._plan(self._slots(n_remembered))
 
     def _rest(self) -> None:
-        self.cells, self.floors = None, np.zeros(0)
+        self.cells, self.lessons = None, None
         self._make_tables(0)
 
     def start_again(self) -> None:
@@ -133,13 +157,15 @@ class Planner:
         progress.credit, progress.is_stale = progress.credit - model.work, False
 
     def review(self, n_remembered: int, gamma: float, has_rewards: bool, rng: np.random.Generator) -> None:
-        """Work out the floors again, and the cells too whenever the steps have doubled."""
+        """Work out the lessons again, and the cells too whenever the steps have doubled."""
         slots = self._slots(n_remembered)
         if self.replay.n_steps >= self.progress.next_grid_at:
             self.progress.next_grid_at = self.replay.n_steps + len(slots)
             self._lay_grid(slots, rng)
-        has_floors = self.cells is not None and self.cells.is_exact and has_rewards
-        self.floors = self._model(slots).floors(gamma) if has_floors else np.zeros(0)
+        self.lessons = None
+        # Where outcomes are mostly random the floors would be far too low to matter.
+        if self.cells and self.cells.is_exact and has_rewards and self.progress.randomness < MOST_RANDOMNESS:
+            self.lessons = Lessons.of(self._model(slots), slots, gamma, rng)
 
     def _lay_grid(self, slots: np.ndarray, rng: np.random.Generator) -> None:
         replay, goes_on = self.replay, ~self.replay.steps["terminal"][slots]
@@ -155,13 +181,15 @@ class Planner:
         self.spreads[numbers[places], actions] = 1
         return self._plan(slots)
 
-    def floors_after(self, slots: np.ndarray, n_remembered: int) -> np.ndarray:
-        """The least that the state after each of these steps is worth, or -inf."""
-        if not len(self.floors):
-            return np.full(slots.shape, -np.inf)
-        cells, ages = self.arrivals[slots], (self.replay.n_steps - 1 - slots) % self.replay.capacity
-        is_known = (cells < len(self.floors)) & (ages < min(n_remembered, MOST_STEPS))
-        return np.where(is_known, self.floors.take(cells, mode="clip"), -np.inf)
+    def guide(self, slots: np.ndarray, n_step: int, unit: float) -> tuple[np.ndarray, np.ndarray]:
+        """For each of these steps: what to take off its target, and the least that the state after it is worth."""
+        if self.lessons is None:
+            return np.zeros(slots.shape), np.full(slots.shape, -np.inf)
+        replay = self.replay
+        margins = self.lessons.margins(self.starts[slots], replay.steps["action"][slots], unit)
+        floors = self.lessons.floors(self.arrivals[replay.last_of(slots, n_step)])
+        has_cells = (replay.n_steps - 1 - slots) % replay.capacity < MOST_STEPS
+        return margins * has_cells, np.where(has_cells, floors, -np.inf)
 
     def describe(self) -> dict[str, Any]:
         return asdict(self.progress)
@@ -170,11 +198,14 @@ class Planner:
         if self.cells is None:
             return {}
         steps = {name: getattr(self, name)[: len(self.replay)] for name in ("starts", "arrivals")}
-        return self.cells.arrays() | steps | {name: getattr(self, name) for name in (*_TABLES, "floors")}
+        lessons = self.lessons._asdict() if self.lessons else {}
+        return self.cells.arrays() | steps | lessons | {name: getattr(self, name) for name in _TABLES}
 
     def restore(self, described: dict[str, Any], arrays: Arrays) -> None:
         self.progress = Progress(**described)
         if arrays:
             self.cells = Cells.from_arrays(arrays)
             self.starts[: len(self.replay)], self.arrivals[: len(self.replay)] = arrays["starts"], arrays["arrivals"]
-            vars(self).update({name: arrays[name] for name in (*_TABLES, "floors")})
+            vars(self).update({name: arrays[name] for name in _TABLES})
+        if "values" in arrays:
+            self.lessons = Lessons(*(arrays[name] for name in Lessons._fields))

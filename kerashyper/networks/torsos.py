@@ -20,7 +20,7 @@ from kerashyper.settings import NATURE_MIN_SIDE, Settings, has_large_image
 
 WIDTH = 64
 MAX_SIDE = 128
-MOST_WAVE_INPUTS, WAVE_LENGTHS, WAVE_HEIGHT = 16, (1, 4), 0.5
+MOST_WAVE_INPUTS, WAVE_LENGTHS, WAVE_HEIGHT = 3, (1, 4), 0.5
 IS_TRAINING = ContextVar("is_training", default=False)
 
 

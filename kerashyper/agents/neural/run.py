@@ -166,13 +166,24 @@ class NeuralRun(Run):
         )
         if lane.sample is None or has_expired:
             lane.sample = self.draw_index(rng)
-        seen = lane.seen
-        if self.planner:
-            if lane.draw is None or lane.length % DRAW_PERIOD == 0:
-                lane.draw = rng.random()
-            if (allowed := self.planner.narrow(seen, lane.draw, self._boldness)) is not seen.allowed:
-                seen = Seen(seen.encoded, allowed, seen.prior, seen.coefficients)
-        return self.choose(seen, lane.sample, rng)
+        return self._follow(self.planner, lane, rng) if self.planner else self.choose(lane.seen, lane.sample, rng)
+
+    def _follow(self, planner: Planner, lane: Lane, rng: np.random.Generator) -> Code:
+        """The sampled values choose among the actions that the planner leaves."""
+        seen, is_training = lane.seen, rng is self.rngs["training"]
+        if lane.draw is None or lane.length % DRAW_PERIOD == 0:
+            lane.draw, lane.tried = 0.0 if is_training and planner.progress.debt > 0 else rng.random(), {}
+        allowed = planner.narrow(seen, lane.draw, self._boldness)
+        is_bold = allowed is not seen.allowed
+        if is_training:
+            planner.charge(is_bold, self._boldness)
+        untried = None if is_bold else planner.untried(seen, lane.tried)
+        assert lane.sample is not None
+        narrowed = Seen(seen.encoded, allowed if untried is None else untried, seen.prior, seen.coefficients)
+        action = self.choose(narrowed, lane.sample, rng)
+        if untried is not None:
+            untried[action] = False
+        return action
 
     @property
     def _boldness(self) -> float:
@@ -224,6 +235,7 @@ class NeuralRun(Run):
         # The ceiling is made from the same rewards, and has to see the whole of each.
         share = settings.end_reward_share if outcome.terminated and not settings.cap_values else 1
         self.rewards.watch(reward * share, outcome.terminated)
+        self.values.watch(reward, terminal)
         if self.planner:
             has_ended, following = terminal or outcome.truncated, None if terminal else arrival
             self.planner.add(lane.seen, following, has_ended, self.values.has_rewards, self.n_remembered)
@@ -286,12 +298,15 @@ class NeuralRun(Run):
             self.calibrate()
         shape, gamma, unit = (n_updates, settings.batch_size), settings.value_at("gamma", step), self.unit
         slots = self.replay.draw(rng, shape, settings.recency, self.n_forgotten)
+        if self.planner and self.planner.lessons:
+            self.planner.lessons.rehearse(slots, rng)
         frames = self._frames.updated() if self._frames else None
         n_step, centre = round(settings.value_at("n_step", step)), self.centre
         batches = self.replay.transitions_at(slots, n_step, gamma, frames is not None)
         if self.planner:
-            floors = (self.planner.floors_after(self.replay.last_of(slots, n_step), self.n_remembered) - centre) / unit
-            batches = batches._replace(floors=np.maximum(floors, -1e38).astype(np.float32)[..., None])
+            margins, floors = self.planner.guide(slots, n_step, unit)
+            floors = np.maximum((floors - centre) / unit, -1e38).astype(np.float32)
+            batches = batches._replace(returns=batches.returns - margins[..., None], floors=floors[..., None])
         if settings.target_index == "mean" and not settings.optimistic_target:
             target_indices = np.tile(learner.update.distribution.mean, (*shape, 1, 1))
         elif settings.target_index == "acting" and self.lanes:
@@ -314,7 +329,8 @@ class NeuralRun(Run):
         loss_indices = learner.update.draw_loss_indices(rng, shape)
         returns = ((batches.returns - (1 - batches.discounts.astype(float)) * centre) / unit).astype(np.float32)
         batches = batches._replace(returns=returns, target_indices=target_indices, loss_indices=loss_indices)
-        ceiling = min(self.rewards.ceiling(gamma, unit) - centre / unit, 1e38) if settings.cap_values else None
+        most = (self.values.ceiling(gamma) - centre) / unit if settings.centre_rewards else self.rewards.ceiling(gamma, unit)
+        ceiling = min(most, 1e38) if settings.cap_values else None
         rate = settings.value_at("learning_rate", step)
         learner.learn(
             batches, Scalars(rate, learner.update.noise_scale, ceiling, None, caution, temperature), rng, frames
