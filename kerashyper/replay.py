@@ -43,7 +43,7 @@ class Batch(NamedTuple):
     target_indices: Tensor = None  # (n, 1 + M), each with a leading 1.
     loss_indices: Tensor = None  # (loss_samples, 1 + M)
     start_priors: Tensor = None  # (actions, 1 + M): for every action, where learning is cautious.
-    floors: Tensor = None  # (1,): the least that the next state counts as worth.
+    bounds: Tensor = None  # (2,): the least and the most that the next state counts as worth.
 
 
 class Stretch(NamedTuple):

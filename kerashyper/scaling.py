@@ -100,18 +100,6 @@ class ValueScale:
     unit: float = 1.0
     level: float = 0.0
     has_rewards: bool = False  # Until some have differed from `level`, the unit is a guess.
-    best_on_the_way: float | None = None
-    best_at_the_end: float | None = None
-
-    def watch(self, reward: float, terminal: bool) -> None:
-        name = "best_at_the_end" if terminal else "best_on_the_way"
-        if (best := getattr(self, name)) is None or reward > best:
-            setattr(self, name, reward)
-
-    def ceiling(self, gamma: float) -> float:
-        """The most that a state can be worth by the rewards seen: the best for ever, or the best terminal one."""
-        for_ever = (self.best_on_the_way or 0.0) / (1 - gamma) if gamma < 1 else math.inf
-        return for_ever if self.best_at_the_end is None else max(for_ever, self.best_at_the_end)
 
     def centre(self, gamma: float) -> float:
         # The discounts are float32, and with large rewards the difference would show.

@@ -93,7 +93,6 @@ class Settings:
     boldness: float = _setting(0.8, checks.number)
     centre_rewards: bool = _setting(False, checks.flag, fixed=True)
     fourier_features: int = _setting(0, checks.whole, fixed=True, low=0, high=4096)
-    advantage_scale: float = _setting(1.0, checks.positive, fixed=True)
     shift: int = _setting(0, checks.whole, low=0, high=100)
     reset_period: int = _setting(0, checks.whole, low=0)
 
@@ -268,13 +267,10 @@ _PLANNED = {
     "centre_rewards": True,
     "cap_values": False,
     "prior_scale": 0.5,
-    "dueling": True,
-    "double_q": False,
     "recency": 2.0,
     "target_rate": 1.0,
     "fourier_features": 64,
     "scale_pixels": True,
-    "advantage_scale": 0.3,
 }
 _DECOUPLED = {"updates_per_step": 0.5}
 # Among many bins that are nearly as good as each other, a plain maximum picks out the noise.
@@ -295,7 +291,9 @@ def has_large_image(parts: list[Part]) -> bool:
     return any(part.kind == "image" and min(part.image_shape[:2]) >= NATURE_MIN_SIDE for part in parts)
 
 
-def preset_settings(preset: str | Preset, parts: list[Part], is_atari: bool, actions: Actions, may_plan: bool) -> Settings:
+def preset_settings(
+    preset: str | Preset, parts: list[Part], is_atari: bool, actions: Actions, may_plan: bool
+) -> Settings:
     if isinstance(preset, Preset):
         return preset_settings(preset.name, parts, is_atari, actions, may_plan).override(preset.changes)
     checks.choice("preset", preset, PRESETS)

@@ -73,8 +73,8 @@ class Cells:
         projection = axes / np.where(ranges > 0, ranges, 1)[:, None]
 
         exact = cls(projection / EXACT_SIDE, offsets, is_exact=True)
-        keys = exact.keys(after)
-        moved_to = keys[keys != exact.keys(before)]
+        keys = exact.keys(before)
+        moved_to = keys[1:][keys[1:] != keys[:-1]]
         if len(np.unique(moved_to)) <= (1 - LEAST_RECURRENCE) * len(moved_to):
             return exact
         steps = np.sqrt(np.square((after - before) @ projection).mean(axis=0))

@@ -18,14 +18,18 @@ class Model:
         work: The time that it has taken so far, counted in entries so that it is the same on every machine.
     """
 
-    def __init__(self, replay: Replay, slots: np.ndarray, starts: np.ndarray, arrivals: np.ndarray, n_cells: int) -> None:
+    def __init__(
+        self, replay: Replay, slots: np.ndarray, starts: np.ndarray, arrivals: np.ndarray, n_cells: int
+    ) -> None:
         self.shape, self.size = (replay.layout.n_actions, n_cells), replay.layout.n_actions * n_cells
         self._pairs, self._arrivals = replay.steps["action"][slots].astype(np.int64) * n_cells + starts, arrivals
         self._rewards, self.visits = replay.steps["reward"][slots], self.total(None)
         edges, self._counts = np.unique(self._pairs * n_cells + arrivals, return_counts=True)
         self._owners, columns = np.divmod(edges, n_cells)
         ends = np.cumsum(np.bincount(self._owners + 1, minlength=self.size + 1))
-        self._chances = csr_array((self._counts / self.visits.ravel()[self._owners], columns, ends), (self.size, n_cells))
+        self._chances = csr_array(
+            (self._counts / self.visits.ravel()[self._owners], columns, ends), (self.size, n_cells)
+        )
         self.work, self.can_end = STEP_COST * (len(slots) + SWEEP_OVERHEAD), not arrivals.all()
 
     def total(self, values: np.ndarray | None) -> np.ndarray:
@@ -37,12 +41,18 @@ class Model:
         self.work += SWEEP_OVERHEAD + self.size + len(self._counts)
         return (self._chances @ values).reshape(self.shape)
 
+    def _mean(self, values: np.ndarray) -> np.ndarray:
+        return self.total(values) / np.maximum(self.visits, 1)
+
     def _deviations(self, values: np.ndarray) -> np.ndarray:
-        return values - (self.total(values) / np.maximum(self.visits, 1)).ravel()[self._pairs]
+        return values - self._mean(values).ravel()[self._pairs]
+
+    @property
+    def repeats(self) -> np.ndarray:
+        return np.clip(self.visits - 1, 0, MOST_REPEATS)
 
     def _typical(self, table: np.ndarray) -> float:
-        weights = np.clip(self.visits - 1, 0, MOST_REPEATS)
-        return float((table * weights).sum() / max(weights.sum(), 1))
+        return float((table * self.repeats).sum() / max(self.repeats.sum(), 1))
 
     def randomness(self) -> float:
         """The chance that two tries of an action in a cell differ, in where they lead or in what they pay."""
@@ -63,13 +73,18 @@ class Model:
 
     def floors(self, gamma: float) -> np.ndarray:
         """What each action is worth at least, if tried ones follow it. Each step loses its standard error."""
-        rewards = self.total(self._rewards) / np.maximum(self.visits, 1)
+        rewards = self._mean(self._rewards)
         floors = self._values(rewards, gamma)
         errors = self.total(np.square(self._deviations(self._rewards + gamma * floors.max(axis=0)[self._arrivals])))
         noise = self._typical(errors / np.maximum(self.visits - 1, 1)) ** 0.5
         if noise <= 1e-6 * np.ptp(self._rewards):
             return floors
         return self._values(rewards - noise / np.sqrt(np.maximum(self.visits, 1)), gamma)
+
+    def shortfall(self, values: np.ndarray, gamma: float) -> float:
+        """How far below the model's own values these can be, by what one more sweep adds to them."""
+        following = np.where(self.visits > 0, self._mean(self._rewards) + self.expected(gamma * values), -np.inf)
+        return max((following - values).max(), 0) / (1 - gamma) if gamma < 1 else np.inf
 
     def best_steps(self, floors: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         """Draw among the steps that took their cell's best action, evenly over the cells that lead to any gain.

@@ -8,7 +8,7 @@ import numpy as np
 
 from kerashyper.archive import Arrays
 from kerashyper.exploration.cells import Cells
-from kerashyper.exploration.lessons import Lessons
+from kerashyper.exploration.lessons import UNBOUNDED, Lessons
 from kerashyper.exploration.model import DOUBT_DISCOUNT, Model
 from kerashyper.replay import Replay, Seen
 
@@ -16,7 +16,8 @@ MOST_STEPS, MOST_PAIRS = 1 << 19, 1 << 20  # It plans on the newest steps, and r
 NOISE = 0.5  # σ where every try has another outcome. The prior's spread is 1.
 PATIENCE = 3000  # The random outcomes after which half as many episodes are spent on exploring.
 LEAST_RANDOMNESS = 0.03  # So that a deterministic task with no end of states is not explored for ever.
-MOST_RANDOMNESS, SLACK = 0.5, 500
+MOST_RANDOMNESS, LEAST_REPEATS = 0.5, 10  # What a model must show before the network is taught from it.
+SLACK = 500  # Steps of exploring that may be saved up.
 WORK_A_STEP, MOST_CREDIT = 30_000, 5_000_000  # In the units of `Model.work`.
 _TABLES = ("visits", "sums", "spreads", "ahead")
 
@@ -165,7 +166,9 @@ class Planner:
         self.lessons = None
         # Where outcomes are mostly random the floors would be far too low to matter.
         if self.cells and self.cells.is_exact and has_rewards and self.progress.randomness < MOST_RANDOMNESS:
-            self.lessons = Lessons.of(self._model(slots), slots, gamma, rng)
+            has_doubt = np.maximum(self.spreads, self.ahead)[: len(self.cells)].any(axis=1) | self.progress.is_stale
+            if (model := self._model(slots)).repeats.sum() >= LEAST_REPEATS:
+                self.lessons = Lessons.of(model, slots, has_doubt, gamma, rng)
 
     def _lay_grid(self, slots: np.ndarray, rng: np.random.Generator) -> None:
         replay, goes_on = self.replay, ~self.replay.steps["terminal"][slots]
@@ -182,14 +185,14 @@ class Planner:
         return self._plan(slots)
 
     def guide(self, slots: np.ndarray, n_step: int, unit: float) -> tuple[np.ndarray, np.ndarray]:
-        """For each of these steps: what to take off its target, and the least that the state after it is worth."""
+        """For each of these steps: what to take off its target, and bounds on the value of the state after it."""
         if self.lessons is None:
-            return np.zeros(slots.shape), np.full(slots.shape, -np.inf)
+            return np.zeros(slots.shape), np.full((*slots.shape, 2), UNBOUNDED)
         replay = self.replay
         margins = self.lessons.margins(self.starts[slots], replay.steps["action"][slots], unit)
-        floors = self.lessons.floors(self.arrivals[replay.last_of(slots, n_step)])
+        bounds = self.lessons.bounds_of(self.arrivals[replay.last_of(slots, n_step)])
         has_cells = (replay.n_steps - 1 - slots) % replay.capacity < MOST_STEPS
-        return margins * has_cells, np.where(has_cells, floors, -np.inf)
+        return margins * has_cells, np.where(has_cells[..., None], bounds, UNBOUNDED)
 
     def describe(self) -> dict[str, Any]:
         return asdict(self.progress)
@@ -207,5 +210,5 @@ class Planner:
             self.cells = Cells.from_arrays(arrays)
             self.starts[: len(self.replay)], self.arrivals[: len(self.replay)] = arrays["starts"], arrays["arrivals"]
             vars(self).update({name: arrays[name] for name in _TABLES})
-        if "values" in arrays:
+        if "bounds" in arrays:
             self.lessons = Lessons(*(arrays[name] for name in Lessons._fields))

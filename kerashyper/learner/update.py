@@ -48,7 +48,8 @@ class Update:
             next_prior = self.as_outputs(terms.next_priors, terms)
             selector = None if selector is None else self.with_bonus(selector + next_prior)
             future = self.next_value(self.with_bonus(target + next_prior), selector, terms)
-            future = future if terms.floors is None else ops.maximum(future, terms.floors)
+            if terms.bounds is not None:
+                future = ops.minimum(ops.maximum(future, terms.bounds[:, :1]), terms.bounds[:, 1:])
             y = y + terms.discounts * (future if scalars.ceiling is None else ops.minimum(future, scalars.ceiling))
 
         # Each step has a random unit vector z of its own, so m shrinks as σ/√N over N visits, as a posterior does.

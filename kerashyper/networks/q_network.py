@@ -19,8 +19,6 @@ from kerashyper.settings import has_large_image
 class QNetwork(keras.Model):
     """Maps encoded, scaled observations to coefficients, of shape (batch, actions, 1 + index_dim)."""
 
-    advantage_scale = 1.0
-
     def __init__(
         self, torso: Any, head: Any, prior_torso: Any = None, *, n_actions: int, index_dim: int, value_head: Any = None
     ) -> None:
@@ -54,10 +52,7 @@ class QNetwork(keras.Model):
         # μ = V + A - mean A (Wang and others, 2016). The spread is left apart, so that an untried action keeps it.
         # V is scaled as A is, or its gradient would drown A's in the torso.
         value = self.value_head(features)[:, None] * getattr(self.head, "posterior_scale", 1.0)
-        shift = value - (mean := ops.mean(coefficients[..., :1], axis=1, keepdims=True))
-        if self.advantage_scale != 1:
-            # Errors in A shrink with it. Its gradient does not, so the torso learns what tells the actions apart.
-            shift = shift - (1 - self.advantage_scale) * ops.stop_gradient(coefficients[..., :1] - mean)
+        shift = value - ops.mean(coefficients[..., :1], axis=1, keepdims=True)
         return coefficients + ops.multiply(shift, np.eye(1, 1 + self.index_dim, dtype=np.float32))
 
     def prior(self, inputs: list[Tensor]) -> Tensor:
@@ -104,6 +99,4 @@ def hypermodel_network(blueprint: Blueprint) -> QNetwork:
         for kernel, spread in ((head.kernel, 1.0), (head.prior_kernel, 0.1)):
             kernel.assign(kernel.numpy() * np.tile([math.sqrt(2)] + [spread] * settings.index_dim, n_actions))
     value_head = blueprint.new_value_head(torso)
-    network = QNetwork(torso, head, prior_torso, n_actions=n_actions, index_dim=settings.index_dim, value_head=value_head)
-    network.advantage_scale = settings.advantage_scale
-    return network
+    return QNetwork(torso, head, prior_torso, n_actions=n_actions, index_dim=settings.index_dim, value_head=value_head)

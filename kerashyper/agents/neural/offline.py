@@ -69,7 +69,6 @@ def store_log(run: "NeuralRun", log: Transitions) -> None:
         own = np.sort(log.rewards[log.terminated == terminal])
         for reward in own[[0, 0, np.abs(own).argmin(), -1, -1]].tolist() if len(own) else ():
             run.rewards.watch(reward, terminal)
-            run.values.watch(reward, terminal)
     run.n_logged, run.return_spread = run.n_logged + count, spread_of_returns(log, settings.gamma)
     run.start_reviews_again()
     run.randomness, run.log_digest = randomness(run, log, observations), digest

@@ -235,7 +235,6 @@ class NeuralRun(Run):
         # The ceiling is made from the same rewards, and has to see the whole of each.
         share = settings.end_reward_share if outcome.terminated and not settings.cap_values else 1
         self.rewards.watch(reward * share, outcome.terminated)
-        self.values.watch(reward, terminal)
         if self.planner:
             has_ended, following = terminal or outcome.truncated, None if terminal else arrival
             self.planner.add(lane.seen, following, has_ended, self.values.has_rewards, self.n_remembered)
@@ -304,9 +303,9 @@ class NeuralRun(Run):
         n_step, centre = round(settings.value_at("n_step", step)), self.centre
         batches = self.replay.transitions_at(slots, n_step, gamma, frames is not None)
         if self.planner:
-            margins, floors = self.planner.guide(slots, n_step, unit)
-            floors = np.maximum((floors - centre) / unit, -1e38).astype(np.float32)
-            batches = batches._replace(returns=batches.returns - margins[..., None], floors=floors[..., None])
+            margins, bounds = self.planner.guide(slots, n_step, unit)
+            bounds = ((bounds - centre) / unit).clip(-1e38, 1e38).astype(np.float32)
+            batches = batches._replace(returns=batches.returns - margins[..., None], bounds=bounds)
         if settings.target_index == "mean" and not settings.optimistic_target:
             target_indices = np.tile(learner.update.distribution.mean, (*shape, 1, 1))
         elif settings.target_index == "acting" and self.lanes:
@@ -329,8 +328,7 @@ class NeuralRun(Run):
         loss_indices = learner.update.draw_loss_indices(rng, shape)
         returns = ((batches.returns - (1 - batches.discounts.astype(float)) * centre) / unit).astype(np.float32)
         batches = batches._replace(returns=returns, target_indices=target_indices, loss_indices=loss_indices)
-        most = (self.values.ceiling(gamma) - centre) / unit if settings.centre_rewards else self.rewards.ceiling(gamma, unit)
-        ceiling = min(most, 1e38) if settings.cap_values else None
+        ceiling = min(self.rewards.ceiling(gamma, unit) - centre / unit, 1e38) if settings.cap_values else None
         rate = settings.value_at("learning_rate", step)
         learner.learn(
             batches, Scalars(rate, learner.update.noise_scale, ceiling, None, caution, temperature), rng, frames
@@ -347,7 +345,9 @@ class NeuralRun(Run):
             self.scaler.calibrate(replay.observations_at(rows)[-1])
             self.learner.freeze(self.scaler.arrays())
         if (waves := getattr(network.torso, "waves", None)) is not None:
-            before, after = (replay.observations_at(replay.steps[end][: len(replay)])[-1] for end in ("start", "arrival"))
+            before, after = (
+                replay.observations_at(replay.steps[end][: len(replay)])[-1] for end in ("start", "arrival")
+            )
             length = typical_step(*(self.scaler.apply(each) if self.scaler else each for each in (before, after)))
             self.learner.multiply([waves.kernel], 1 / length)
         if self._pictures:
