@@ -18,7 +18,7 @@ from scipy.stats import trim_mean
 from kerashyper import HyperFQI, Preset
 from kerashyper.baselines import DoubleDQN
 from recipes.helpers.common import import_sb3, make_parser, run_name
-from recipes.helpers.suite_tasks import EXPLORATION, SUITE, Task
+from recipes.helpers.suite_tasks import OTHERS, SUITE, Task
 
 OURS: dict[str, Callable] = {
     "HyperFQI": HyperFQI,
@@ -87,7 +87,7 @@ def normalized(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def main(argv: list[str] | None = None) -> None:
-    tasks, agents = SUITE | EXPLORATION, ["HyperFQI", *RIVALS, "random"]
+    tasks, agents = SUITE | OTHERS, ["HyperFQI", *RIVALS, "random"]
     parser = make_parser(__doc__)
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=list(SUITE), help="default: the twenty")
     parser.add_argument("--agents", nargs="+", choices=[*agents, "no-doubt"], default=agents)

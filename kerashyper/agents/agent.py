@@ -9,6 +9,7 @@ from typing import IO, Any, ClassVar, Self, TypeVar
 
 import gymnasium
 import numpy as np
+from gymnasium.vector.utils import batch_space
 from sklearn.utils import Bunch
 
 from kerashyper import checks
@@ -113,11 +114,17 @@ class Agent(Estimator[AnyRun]):
             raise ValueError(NO_ENV)
         # Keyword arguments belong to the constructor's env, or to the first id when it has none.
         kwargs = self.env_kwargs if self.env is None or env == self.env else None
-        return Connection(EnvSource(env, kwargs), previous.handed_on() if previous else None)
+        return Connection(EnvSource(env, kwargs), previous.handed_on() if previous else None, self._memory)
+
+    @property
+    def _memory(self) -> int:
+        return 1
 
     def _start_afresh(self, task: Task, connection: Connection, n_lanes: int = 1) -> None:
         run = self._new_run(task, checks.seed(self.random_state))
         run.check_room_for(n_lanes)
+        if left_out := run.observations.left_out:
+            warnings.warn(f"{left_out[0]} is text, and is left out: the agent acts on the rest.", stacklevel=3)
         self._link(run, connection)
 
     def _resume(self, path: Path, connection: Connection, n_lanes: int, task: Task | None = None) -> None:
@@ -206,7 +213,9 @@ class Agent(Estimator[AnyRun]):
     def setup(self, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> Self:
         """Start afresh from the spaces alone, for `observe` and `learn`. `env` is opened only if it is needed."""
         source = None if self.env is None else EnvSource(self.env, self.env_kwargs)
-        self._start_afresh(Task(observation_space, action_space), Connection(source))
+        if (memory := self._memory) > 1:
+            observation_space = batch_space(observation_space, memory)
+        self._start_afresh(Task(observation_space, action_space), Connection(source, memory=memory))
         return self
 
     def observe(
@@ -358,7 +367,7 @@ class Agent(Estimator[AnyRun]):
         saved = reader.manifest["fitted"]
         run = self._new_run(Task.from_json(saved["task"]), saved["seed"], from_json(saved["settings"]))
         run.restore(reader)
-        self._link(run, Connection(source, reader.manifest["env"]))
+        self._link(run, Connection(source, reader.manifest["env"], self._memory))
 
     @property
     def settings_(self) -> Bunch:
@@ -409,7 +418,11 @@ class Agent(Estimator[AnyRun]):
 
     @property
     def history_(self) -> dict[str, list]:
-        """Each training episode's true `"return"`, its `"length"`, and the `"step"` at which it ended."""
+        """Each training episode's true `"return"`, its `"length"`, and the `"step"` at which it ended.
+
+        The other columns are NaN for an episode that did not measure them: `"greedy_return"`; the `"predicted_value"`
+        of its first observation, with its `"spread"`; and the discounted `"realised_value"`.
+        """
         return self.state_.history
 
     @property

@@ -24,6 +24,7 @@ class HyperFQI(NeuralAgent):
         preset: `"auto"` picks settings from the spaces. `"explore"` is for rewards that are very hard to find.
             `"frugal"` is for pictures where env steps are expensive. `"paper"` is the published algorithm.
         torso: A function from an input shape to a new Keras model that returns (batch, features).
+        memory: How many of the last observations to act on. `make_env` then gives them stacked, as `act` takes them.
         random_state: Seeds the weights, the env and all sampling.
     """
 

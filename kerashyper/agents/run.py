@@ -1,5 +1,6 @@
 """All that a fitted agent holds: how it acts, takes in experience and is saved. Each family fills in the rest."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,8 @@ from kerashyper.locks import Locks
 from kerashyper.replay import Seen
 from kerashyper.settings import to_json
 
-_HISTORY_TYPES = {"return": "float64", "length": "int64", "step": "int64"}
+FIGURES = ("greedy_return", "predicted_value", "realised_value", "spread")  # Only some episodes measure these.
+_HISTORY_TYPES = {"return": "float64", "length": "int64", "step": "int64"} | dict.fromkeys(FIGURES, "float64")
 MOST_STREAMS, STREAM_BYTES = 100_000, 1 << 28
 
 
@@ -44,6 +46,8 @@ class Lane:
     sample: np.ndarray | None = None  # The value function that it follows: indices, or a table.
     draw: float | None = None  # Decides whether it seeks out what is in doubt.
     tried: dict[int, np.ndarray] = field(default_factory=dict)
+    is_greedy: bool = False
+    forecast: Any = None
     serial: int = 0  # Its last step in the replay.
     total_reward: float = 0.0
     length: int = 0
@@ -113,6 +117,10 @@ class Run(ABC):
     def receive(self, seen: Sequence[Seen]) -> None:  # noqa: B027
         """Prepare observations that come from training."""
 
+    def figures(self, lane: Lane) -> dict[str, float]:
+        """Those of `FIGURES` that an episode has measured, once it has ended."""
+        return {}
+
     def learn_on_schedule(self, n_new_steps: int) -> None:  # noqa: B027  A planner learns as it stores.
         """Make the updates that these steps call for."""
 
@@ -158,7 +166,8 @@ class Run(ABC):
             self.n_steps += 1
             if lane.advance(outcome, lane.arrival):
                 episodes.append(Episode(lane.total_reward, lane.length, self.n_steps))
-                for column, value in zip(self.history.values(), episodes[-1], strict=True):
+                figures = dict.fromkeys(FIGURES, math.nan) | self.figures(lane)
+                for column, value in zip(self.history.values(), (*episodes[-1], *figures.values()), strict=True):
                     column.append(value)
                 del self.lanes[outcome.lane]
         return episodes
@@ -203,4 +212,9 @@ class Run(ABC):
         for name, rng in self.rngs.items():
             rng.bit_generator.state = saved["generators"][name]
         self.evaluations, self.metadata = saved["evaluations"], saved["metadata"]
-        self.history = {name: reader.read(f"history/{name}").tolist() for name in _HISTORY_TYPES}
+        self.history = {name: reader.read(f"history/{name}").tolist() for name in _HISTORY_TYPES if name not in FIGURES}
+        for name in FIGURES:
+            is_saved = reader.manifest["version"] >= 7
+            column = reader.read(f"history/{name}").tolist() if is_saved else [math.nan] * len(self.history["step"])
+            # Lists are equal only if their NaNs are one object.
+            self.history[name] = [math.nan if math.isnan(value) else value for value in column]

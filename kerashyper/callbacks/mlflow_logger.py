@@ -1,5 +1,6 @@
 """Tracking in MLflow, which is imported only when it is used."""
 
+import math
 import os
 import platform
 import shutil
@@ -17,6 +18,7 @@ from typing import Any
 from kerashyper import backend, release
 from kerashyper.agents import Agent, NeuralAgent
 from kerashyper.agents.hooks import Callback
+from kerashyper.agents.run import FIGURES
 from kerashyper.callbacks import mlflow_store
 from kerashyper.callbacks.mlflow_run import Destination, Point, RunWriter
 from kerashyper.callbacks.outbox import Outbox
@@ -103,6 +105,8 @@ class MLflowLogger(Callback):
         points = [("evaluation_return", each["return"], each["step"]) for each in new]
         if count := agent.n_episodes_ - self._episodes:
             points.append(("return", sum(history["return"][-count:]) / count, step))
+            measured = {name: [x for x in history[name][-count:] if not math.isnan(x)] for name in FIGURES}
+            points += [(name, fmean(values), step) for name, values in measured.items() if values]
         # These change slowly, so short runs log them less often.
         is_due = self._period == MAX_STEPS_A_POINT or step // (10 * self._period) > self._step // (10 * self._period)
         if step > self._step and is_due:

@@ -14,6 +14,7 @@ from kerashyper.envs.attributes import fingerprint
 from kerashyper.envs.drivers import Driver, make_driver
 from kerashyper.envs.emulators import Emulators, emulator_options
 from kerashyper.envs.members import local_members
+from kerashyper.envs.memory import remembering
 from kerashyper.envs.source import Env, EnvSource, Task
 from kerashyper.envs.space_config import is_text
 from kerashyper.envs.statistics import Statistics
@@ -28,8 +29,8 @@ class Connection:
     closed when the connection is dropped. `saved` is what `describe` gave of the env that the run had before.
     """
 
-    def __init__(self, source: EnvSource | None, saved: dict[str, Any] | None = None) -> None:
-        self.source = source
+    def __init__(self, source: EnvSource | None, saved: dict[str, Any] | None = None, memory: int = 1) -> None:
+        self.source, self.memory = source, memory
         self._env: Env | None = None
         self._driver: Driver | None = None
         self._left_as: int | None = None
@@ -49,7 +50,7 @@ class Connection:
     @property
     def env(self) -> Env:
         if self._env is None:
-            self._env = self._known_source.open()
+            self._env = remembering(self._known_source.open(), self.memory)
             statistics.restore(self._env, self._statistics)
             if not self._known_source.lends(self._env):
                 weakref.finalize(self, self._env.close)
@@ -74,7 +75,7 @@ class Connection:
             if is_twin or env is None or not EnvSource(env).lends(made):
                 cleanup.callback(made.close)
                 statistics.prepare_to_evaluate(made, self.statistics)
-            check_same_task(made, task)
+            check_same_task(made := remembering(made, self.memory), task)
             statistics.warn_of_other_statistics(made, self._env, self.statistics)
             if keep:
                 cleanup.pop_all()

@@ -43,7 +43,11 @@ class ObservationCodec:
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        self.leaves = leaves = list(_leaves(space, ()))
+        every = list(_leaves(space, ()))
+        self.leaves = leaves = [(path, leaf) for path, leaf in every if not is_text(leaf)]
+        self.left_out = [_name(path) for path, leaf in every if is_text(leaf)]
+        if self.left_out and not leaves:
+            raise ValueError(f"{self.left_out[0]} has a Text space, which is not supported. Turn it into numbers.")
         self.images = [(path, leaf, part) for path, leaf in leaves if (part := _image_part(leaf))]
         self.others = [(path, leaf) for path, leaf in leaves if not _image_part(leaf)]
         self.parts = [part for _, _, part in self.images]
@@ -103,9 +107,9 @@ def _leaves(space: Space, path: Path) -> Iterator[tuple[Path, Any]]:
     elif isinstance(space, spaces.Tuple):
         for position, child in enumerate(space):
             yield from _leaves(child, (*path, position))
-    elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+    elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) or is_text(space):
         yield path, space
-    elif not (path and is_text(space)):
+    else:
         raise ValueError(
             f"{_name(path)} has a {type(space).__name__} space, which is not supported. Observations may be "
             "Box, Discrete, MultiDiscrete or MultiBinary, in any nesting of Dict and Tuple."

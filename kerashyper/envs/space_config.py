@@ -48,7 +48,7 @@ def space_from_config(config: dict[str, Any]) -> Space:
         case "MultiBinary":
             return spaces.MultiBinary(config["shape"][0] if len(config["shape"]) == 1 else config["shape"])
         case "Text":
-            return spaces.Text(MAX_ELEMENTS, min_length=0, charset=string.printable)
+            return spaces.Text(1000, min_length=0, charset=string.printable)  # It is never read.
         case "Labels":
             return Labels(config["labels"])
         case "Discrete":

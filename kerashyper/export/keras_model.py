@@ -39,7 +39,7 @@ def to_keras(agent: Agent, *, masked: bool = False, values: bool = False) -> ker
     inputs = {path: _input(path, leaf) for path, leaf in codec.leaves}
     masks = [x for path, x in inputs.items() if path[:1] == (MASK,)]
     with agent.state_.locks:
-        output = _mean_values(agent, inputs)
+        output = _mean_values(agent, inputs, values)
     if values:
         output = of_whole_actions(output, actions)
     else:
@@ -67,18 +67,20 @@ def _input(path: Path, leaf: Any) -> Any:
     return keras.Input(leaf.shape, dtype=dtype, name=name_of("observation", path))
 
 
-def _mean_values(agent: Agent, inputs: dict[Path, Any]) -> Any:
+def _mean_values(agent: Agent, inputs: dict[Path, Any], with_centre: bool) -> Any:
     run = agent.state_
     if n_states := run.observations.parts[0].n_states:
         ((path, leaf),) = run.observations.leaves
         checks.fits_in_memory("A table of every state's values", 16 * n_states * run.actions.n, "")
         chunks = np.split(np.arange(n_states, dtype=np.int32)[:, None], range(1024, n_states, 1024))
         table = np.concatenate([run.moments([*map(list, each)])[0] for each in chunks])
-        return lookup(inputs[path] - int(leaf.start), table)
+        return lookup(inputs[path] - int(leaf.start), table if with_centre else table - getattr(run, "centre", 0))
     scales = {name: ops.convert_to_numpy(tensor) for name, tensor in run.learner.frozen.items()}
     encoded = scaled(_encoded(run.observations, inputs), scales)
     mean_index = ops.convert_to_tensor(run.learner.update.distribution.mean * np.float32(run.unit))
-    return affine(lambda coefficients: ops.sum(coefficients * mean_index, axis=-1), run.learner.publish().call(encoded))
+    means = affine(lambda each: ops.sum(each * mean_index, axis=-1), run.learner.publish().call(encoded))
+    # Actions are chosen without the centre, beside which float32 might lose their differences.
+    return means + run.centre if with_centre and run.centre else means
 
 
 def _encoded(codec: ObservationCodec, inputs: dict[Path, Any]) -> list:

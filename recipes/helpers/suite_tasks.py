@@ -30,6 +30,11 @@ def _three_torques() -> gymnasium.Env:
     return wrappers.TransformAction(gymnasium.make("Pendulum-v1"), lambda action: torques[action], spaces.Discrete(3))
 
 
+def _positions_alone() -> gymnasium.Env:
+    space = spaces.Box(-np.inf, np.inf, (2,))
+    return wrappers.TransformObservation(gymnasium.make("CartPole-v1"), lambda state: state[::2], space)
+
+
 TUNED_ON = {
     "Stock": _plain(operations.Stock, 15_000),
     "Queue": _plain(operations.Queue, 10_000),
@@ -55,7 +60,9 @@ HELD_OUT = {
     "Taxi": _registered("Taxi-v4", 30_000),
 }
 SUITE = TUNED_ON | HELD_OUT
-EXPLORATION = {
+OTHERS = {
+    "Stock-long": _plain(operations.Stock, 60_000),
+    "CartPole-positions": _plain(_positions_alone, 30_000),
     "Maze": Task(lambda seed: Maze(winding(seed)), 15_000),
     "Maze-turned": Task(lambda seed: Maze(winding(seed), is_turned=True), 15_000),
     "Maze-noisy": Task(lambda seed: Maze(winding(seed), noise=0.2), 40_000),

@@ -14,6 +14,7 @@ from kerashyper.agents.neural import offline
 from kerashyper.agents.neural.run import NeuralRun
 from kerashyper.envs.actions import action_codec
 from kerashyper.envs.connection import Connection
+from kerashyper.envs.memory import MOST_MEMORY
 from kerashyper.envs.observations import ObservationCodec
 from kerashyper.envs.source import Task
 from kerashyper.interruptions import uninterrupted
@@ -44,6 +45,7 @@ class NeuralAgent(Agent[NeuralRun]):
 
     preset: str | Preset = "auto"
     torso: Callable | None = None
+    memory: int | None = None
     gamma: float | Schedule | None = None
     n_step: int | Schedule | None = None
     double_q: bool | None = None
@@ -69,6 +71,10 @@ class NeuralAgent(Agent[NeuralRun]):
     mixed_precision: bool | None = None
 
     _may_plan: ClassVar = False
+
+    @property
+    def _memory(self) -> int:
+        return 1 if self.memory is None else checks.whole("memory", self.memory, high=MOST_MEMORY)
 
     def adapt_preset(self, settings: Settings) -> Settings:
         """What this kind of agent changes in every preset. `settings` is a frozen dataclass."""
@@ -130,6 +136,8 @@ class NeuralAgent(Agent[NeuralRun]):
 
     def _fit_log(self, log: Log | None, steps: int | None, callbacks: list[Callback], afresh: bool) -> Self:
         steps = checks.whole("steps", offline.DEFAULT_UPDATES if steps is None else steps, low=0)
+        if log is not None and self._memory > 1:
+            raise ValueError("`memory` is not for logs. Add the earlier observations as columns of their own.")
         if log is not None and afresh:
             has_env = self.env is not None and as_log(self.env) is None
             connection = self._connect(self.env) if has_env else Connection(None)

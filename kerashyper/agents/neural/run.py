@@ -9,6 +9,7 @@ import numpy as np
 
 from kerashyper import backend, checks, migrations
 from kerashyper.agents.neural import offline
+from kerashyper.agents.neural.forecast import Forecast
 from kerashyper.agents.run import Lane, Run
 from kerashyper.archive import Groups, Reader
 from kerashyper.envs.actions import Code
@@ -31,10 +32,11 @@ DIVERGENCE_CHECK = 2000  # Updates between two looks at the loss, each of which 
 _COUNTERS = ("n_steps", "n_drawn", "updates_owed", "calibrated")
 # Files before version 6 lack these.
 _NEWER_COUNTERS = ("n_logged", "n_forgotten", "return_spread", "randomness", "typical_spread", "log_digest")
-_NEWER_COUNTERS += ("next_review_at",)
+_NEWER_COUNTERS += ("next_review_at", "next_greedy_at")
 SCALE_SAMPLE = 100_000
 LEAST_REVIEW_PERIOD, REVIEWS_A_DOUBLING = 128, 20
 DRAW_PERIOD = 1000  # Steps after which an episode that goes on decides again whether to explore.
+GREEDY_PERIOD = 20  # With a planner, about one step in this many belongs to an episode of the greedy policy.
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples cover [0, 1) evenly.
 
 
@@ -65,9 +67,8 @@ class NeuralRun(Run):
         stream_seed = int(self.rngs["training"].integers(2**63))
         self._indices = IndexStream(self.learner.update.distribution, stream_seed)
         self._perturbations = IndexStream(IndexDistribution("sphere", settings.index_dim), stream_seed + 1)
-        self.values, self.planner, self.next_review_at = ValueScale(), None, 0
-        if settings.planning:
-            self.planner = Planner(self.replay)
+        self.values, self.planner = ValueScale(), Planner(self.replay) if settings.planning else None
+        self.next_review_at = self.next_greedy_at = 0
         self.n_drawn, self.updates_owed, self.calibrated = 0, 0.0, False
         self.n_logged, self.n_forgotten, self.log_digest = 0, 0, ""
         self.return_spread, self.randomness, self.typical_spread = 1.0, 1.0, 0.0  # Of a log. See `offline`.
@@ -135,9 +136,26 @@ class NeuralRun(Run):
         ]
 
     def moments(self, encoded: list[Encoded]) -> tuple[np.ndarray, np.ndarray]:
-        distribution, coefficients = self.learner.update.distribution, self._forward("greedy", encoded) * self.unit
-        means, spreads = distribution.moments(self.actions.of_whole_actions(coefficients, distribution.mean))
-        return means + np.float64(self.centre) if self.centre else means, spreads
+        return self._moments_of(self._forward("greedy", encoded))
+
+    def _moments_of(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        distribution, centre = self.learner.update.distribution, self.centre
+        means, spreads = distribution.moments(
+            self.actions.of_whole_actions(coefficients * self.unit, distribution.mean)
+        )
+        return means + np.float64(centre) if centre else means, spreads
+
+    def _value(self, seen: Seen, is_greedy: bool) -> tuple[float, float]:
+        """The best allowed action's mean and spread. Unless `is_greedy`, they come from the pass that acting makes."""
+        means, spreads = self.moments([seen.encoded]) if is_greedy else self._moments_of(seen.coefficients[None])
+        best = (means[0] if seen.allowed is None else np.where(seen.allowed, means[0], -np.inf)).argmax()
+        return float(means[0, best]), float(spreads[0, best])
+
+    def figures(self, lane: Lane) -> dict[str, float]:
+        if lane.forecast is None:
+            return {}
+        figures = lane.forecast.figures(self._value(lane.seen, lane.is_greedy)[0] if lane.forecast.discount else 0.0)
+        return figures | ({"greedy_return": lane.total_reward} if lane.is_greedy else {})
 
     def look(self, seen: Sequence[Seen]) -> None:
         """One pass gives both the coefficients for the next action and the prior to cache."""
@@ -159,6 +177,8 @@ class NeuralRun(Run):
     def explore(self, lane: Lane, rng: np.random.Generator) -> Code:
         if not self.calibrated and rng is self.rngs["training"]:
             return self._warm_up(lane, rng)
+        if rng is self.rngs["training"] and self._plays_greedily(lane):
+            return self.actions.best(self.moments([lane.seen.encoded])[0].T, lane.seen.allowed)
         # An index lasts as long as the discount looks ahead, so that a long episode tries more than one.
         resample, value_at = self.settings.resample, self.settings.value_at
         has_expired = resample == "step" or (
@@ -167,6 +187,18 @@ class NeuralRun(Run):
         if lane.sample is None or has_expired:
             lane.sample = self.draw_index(rng)
         return self._follow(self.planner, lane, rng) if self.planner else self.choose(lane.seen, lane.sample, rng)
+
+    def _plays_greedily(self, lane: Lane) -> bool:
+        """Such episodes show how the greedy policy fares. Without a planner, any episode is taken to stand for it."""
+        if not lane.length:
+            lane.is_greedy = self.planner is not None and self.n_steps >= self.next_greedy_at
+            if lane.is_greedy or (self.planner is None and lane.seen.coefficients is not None):
+                lane.forecast = Forecast(*self._value(lane.seen, lane.is_greedy))
+        elif lane.is_greedy and lane.length >= DRAW_PERIOD:  # It may be walking in a circle.
+            lane.is_greedy, lane.forecast = False, None
+        if lane.is_greedy:
+            self.next_greedy_at = max(self.next_greedy_at, self.n_steps + (GREEDY_PERIOD - 1) * (lane.length + 1))
+        return lane.is_greedy
 
     def _follow(self, planner: Planner, lane: Lane, rng: np.random.Generator) -> Code:
         """The sampled values choose among the actions that the planner leaves."""
@@ -235,6 +267,8 @@ class NeuralRun(Run):
         # The ceiling is made from the same rewards, and has to see the whole of each.
         share = settings.end_reward_share if outcome.terminated and not settings.cap_values else 1
         self.rewards.watch(reward * share, outcome.terminated)
+        if lane.forecast:
+            lane.forecast.add(reward, 0.0 if terminal else settings.value_at("gamma", self.n_steps))
         if self.planner:
             has_ended, following = terminal or outcome.truncated, None if terminal else arrival
             self.planner.add(lane.seen, following, has_ended, self.values.has_rewards, self.n_remembered)
