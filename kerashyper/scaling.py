@@ -10,6 +10,8 @@ from kerashyper import backend
 from kerashyper.backend import Tensor
 from kerashyper.networks.symbolic import is_symbolic
 
+MOST_UNITS, MOST_VALUE_UNITS = 50, 25  # That one reward, and a value above the centre, can be worth.
+
 
 def scaled(observations: list[Tensor], scales: dict[str, Tensor]) -> list[Tensor]:
     """A batch of observations as the network takes them, by `pixel_scales` and an `ObservationScaler`'s arrays."""
@@ -100,19 +102,22 @@ class ValueScale:
     unit: float = 1.0
     level: float = 0.0
     has_rewards: bool = False  # Until some have differed from `level`, the unit is a guess.
+    has_terminated: bool = False
+    largest: float = 0.0  # Remembered, since a rare reward may leave the replay.
 
     def centre(self, gamma: float) -> float:
         # The discounts are float32, and with large rewards the difference would show.
         return self.level / (1 - float(np.float32(gamma))) if np.float32(gamma) < 1 else 0.0
 
-    def review(self, rewards: np.ndarray, terminals: np.ndarray) -> float:
-        """Take in the stored rewards, oldest first. Return what to multiply the network's values by."""
-        if not terminals.any():
+    def review(self, rewards: np.ndarray, terminals: np.ndarray, highest: float, gamma: float) -> float:
+        """Take in the stored rewards, oldest first, and a high value. Return what to multiply the network's by."""
+        self.has_terminated |= bool(terminals.any())
+        if not self.has_terminated:
             # The median over stretches leaves out those that were spent on exploring.
             recent = rewards[len(rewards) // 2 :]
             ends = np.linspace(0, len(recent), min(max(len(recent) // 100, 1), 32) + 1).astype(int)
             self.level = float(np.median(np.add.reduceat(recent, ends[:-1]) / np.diff(ends)))
-        sizes = np.abs(rewards if terminals.any() else rewards - self.level)
+        sizes = np.abs(rewards if self.has_terminated else rewards - self.level)
         # One outlier on the way does not set the unit: it takes two.
         if not terminals[largest := sizes.argmax()] and len(sizes) > 1:
             sizes[largest] = np.delete(sizes, largest).max() or sizes[largest]
@@ -120,6 +125,11 @@ class ValueScale:
             return 1.0
         # A higher power than a standard deviation's, so that a rare reward is not worth very many units.
         unit = float(sizes.max() * np.mean((sizes / sizes.max()) ** 3) ** (1 / 3))
+        self.largest = max(self.largest, float(sizes.max()))
+        unit = max(unit, self.largest / MOST_UNITS)
+        if self.has_rewards and not self.has_terminated:
+            # A reward that is rare so far, and can be had for ever, is worth more than the network could soon reach.
+            unit = max(unit, (highest - self.centre(gamma)) / MOST_VALUE_UNITS)
         if self.has_rewards and 1 / 1.5 < unit / self.unit < 1.5:
             return 1.0
         factor = self.unit / unit if self.has_rewards else 1.0

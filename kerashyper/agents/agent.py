@@ -272,7 +272,7 @@ class Agent(Estimator[AnyRun]):
                 return run.actions.decode(run.actions.best(run.moments([seen.encoded])[0].T, seen.allowed))
             indices = run.draw_index(rng) if index is None else with_leading_one(index, run.index_dim)
             run.look([seen])
-            run.narrow(seen, None if index is None else indices)
+            run.narrow(seen, indices, is_given=index is not None)
             return run.actions.decode(run.choose(seen, run.sample_of(indices), rng))
 
     def sample_index(self) -> np.ndarray:

@@ -1,7 +1,6 @@
 """HyperFQI, also called HyperAgent."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from kerashyper.agents.neural.agent import NeuralAgent
 from kerashyper.networks import Blueprint, QNetwork, hypermodel_network
@@ -44,7 +43,10 @@ class HyperFQI(NeuralAgent):
     scale_prior: bool | None = None
     weight_penalty: float | None = None
 
-    _may_plan: ClassVar = True
+    @property
+    def _may_plan(self) -> bool:
+        """A subclass with a network or an update of its own is another method, and explores by that."""
+        return self._saved_class() is HyperFQI
 
     def make_network(self, blueprint: Blueprint) -> QNetwork:
         return hypermodel_network(blueprint)

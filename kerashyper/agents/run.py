@@ -45,7 +45,7 @@ class Lane:
     lives: int | None = None
     sample: np.ndarray | None = None  # The value function that it follows: indices, or a table.
     draw: float | None = None  # Decides whether it seeks out what is in doubt.
-    tried: dict[int, np.ndarray] = field(default_factory=dict)
+    untried: dict[int, np.ndarray] = field(default_factory=dict)  # By cell: the actions that it has not taken there.
     is_greedy: bool = False
     forecast: Any = None
     serial: int = 0  # Its last step in the replay.
@@ -83,6 +83,7 @@ class Run(ABC):
         self.evaluations: list[dict[str, float]] = []
         self.metadata: dict[str, Any] = {}
         self.n_steps, self.stop_requested = 0, False
+        self.is_observing = False  # Whether the last step came from the user's own loop.
         self.most_lanes = min(MOST_STREAMS, STREAM_BYTES // n_bytes(self.observations.parts) + 1)
 
     @abstractmethod
@@ -104,8 +105,8 @@ class Run(ABC):
     def choose(self, seen: Seen, sample: np.ndarray, rng: np.random.Generator) -> Code:
         """The action to try under a sampled value function."""
 
-    def narrow(self, seen: Seen, index: np.ndarray | None) -> None:  # noqa: B027  Only a planner does.
-        """Leave in `seen` only the actions worth trying, for the user's own loop and the `index` that it gave."""
+    def narrow(self, seen: Seen, indices: np.ndarray, is_given: bool) -> None:  # noqa: B027  Only a planner does.
+        """Leave in `seen` only the actions worth trying, for an `act` that explores with these indices."""
 
     @abstractmethod
     def explore(self, lane: Lane, rng: np.random.Generator) -> Code:
@@ -163,7 +164,7 @@ class Run(ABC):
         for outcome in outcomes:
             lane = self.lanes[outcome.lane]
             self.store(lane, lane.action, outcome, lane.arrival)
-            self.n_steps += 1
+            self.n_steps, self.is_observing = self.n_steps + 1, isinstance(outcome.lane, tuple)
             if lane.advance(outcome, lane.arrival):
                 episodes.append(Episode(lane.total_reward, lane.length, self.n_steps))
                 figures = dict.fromkeys(FIGURES, math.nan) | self.figures(lane)

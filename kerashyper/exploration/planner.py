@@ -64,17 +64,17 @@ class Planner:
         most = (doubts if seen.allowed is None else (doubts := doubts * seen.allowed)).max()
         return doubts >= most * (1 - 1e-6) if draw > max(1 - chance * math.sqrt(most), 0) else seen.allowed
 
-    def untried(self, seen: Seen, tried: dict[int, np.ndarray]) -> np.ndarray | None:
+    def untried(self, seen: Seen, by_cell: dict[int, np.ndarray]) -> np.ndarray | None:
         """Where the same action has the same outcome and there is an end to reach, a second try only closes a loop.
 
-        `tried` is the episode's own, and holds for each cell the actions that are left. The caller crosses them off.
+        `by_cell` is the episode's own, and holds the actions that are left. The caller crosses off the one it takes.
         """
         if self.lessons is None or not self.lessons.can_end:
             return None
         allowed = np.ones(self.replay.layout.n_actions, bool) if seen.allowed is None else seen.allowed
-        left = tried.get(key := self._key(seen), allowed) & allowed
-        tried[key] = left if left.any() else allowed.copy()
-        return tried[key]
+        left = by_cell.get(key := self._key(seen), allowed) & allowed
+        by_cell[key] = left if left.any() else allowed.copy()
+        return by_cell[key]
 
     def charge(self, has_explored: bool, boldness: float) -> None:
         """Exploring episodes are often much the longer, so their share is counted in steps too."""

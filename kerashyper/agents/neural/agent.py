@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -70,7 +70,9 @@ class NeuralAgent(Agent[NeuralRun]):
     life_loss_is_terminal: bool | None = None
     mixed_precision: bool | None = None
 
-    _may_plan: ClassVar = False
+    @property
+    def _may_plan(self) -> bool:
+        return False
 
     @property
     def _memory(self) -> int:

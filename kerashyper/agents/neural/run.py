@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from kerashyper import backend, checks, migrations
-from kerashyper.agents.neural import offline
-from kerashyper.agents.neural.forecast import Forecast
+from kerashyper.agents.neural import exploring, offline
 from kerashyper.agents.run import Lane, Run
 from kerashyper.archive import Groups, Reader
 from kerashyper.envs.actions import Code
@@ -30,14 +29,13 @@ MIN_CALIBRATION = 32  # Fewer steps than this say too little about any scale.
 PIXEL_SAMPLE = 256
 DIVERGENCE_CHECK = 2000  # Updates between two looks at the loss, each of which waits for the device.
 _COUNTERS = ("n_steps", "n_drawn", "updates_owed", "calibrated")
-# Files before version 6 lack these.
-_NEWER_COUNTERS = ("n_logged", "n_forgotten", "return_spread", "randomness", "typical_spread", "log_digest")
-_NEWER_COUNTERS += ("next_review_at", "next_greedy_at")
+# Files before version 6 lack all of these, and version 6 the last two.
+_NEWER_COUNTERS = (
+    *("n_logged", "n_forgotten", "return_spread", "randomness", "typical_spread", "log_digest"),
+    *("next_review_at", "next_greedy_at"),
+)
 SCALE_SAMPLE = 100_000
 LEAST_REVIEW_PERIOD, REVIEWS_A_DOUBLING = 128, 20
-DRAW_PERIOD = 1000  # Steps after which an episode that goes on decides again whether to explore.
-GREEDY_PERIOD = 20  # With a planner, about one step in this many belongs to an episode of the greedy policy.
-GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples cover [0, 1) evenly.
 
 
 class NeuralRun(Run):
@@ -136,26 +134,14 @@ class NeuralRun(Run):
         ]
 
     def moments(self, encoded: list[Encoded]) -> tuple[np.ndarray, np.ndarray]:
-        return self._moments_of(self._forward("greedy", encoded))
+        return self.moments_of(self._forward("greedy", encoded))
 
-    def _moments_of(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def moments_of(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         distribution, centre = self.learner.update.distribution, self.centre
         means, spreads = distribution.moments(
             self.actions.of_whole_actions(coefficients * self.unit, distribution.mean)
         )
         return means + np.float64(centre) if centre else means, spreads
-
-    def _value(self, seen: Seen, is_greedy: bool) -> tuple[float, float]:
-        """The best allowed action's mean and spread. Unless `is_greedy`, they come from the pass that acting makes."""
-        means, spreads = self.moments([seen.encoded]) if is_greedy else self._moments_of(seen.coefficients[None])
-        best = (means[0] if seen.allowed is None else np.where(seen.allowed, means[0], -np.inf)).argmax()
-        return float(means[0, best]), float(spreads[0, best])
-
-    def figures(self, lane: Lane) -> dict[str, float]:
-        if lane.forecast is None:
-            return {}
-        figures = lane.forecast.figures(self._value(lane.seen, lane.is_greedy)[0] if lane.forecast.discount else 0.0)
-        return figures | ({"greedy_return": lane.total_reward} if lane.is_greedy else {})
 
     def look(self, seen: Sequence[Seen]) -> None:
         """One pass gives both the coefficients for the next action and the prior to cache."""
@@ -175,70 +161,14 @@ class NeuralRun(Run):
         return self._indices.at(self.n_drawn - 1, self.settings.optimism)
 
     def explore(self, lane: Lane, rng: np.random.Generator) -> Code:
-        if not self.calibrated and rng is self.rngs["training"]:
-            return self._warm_up(lane, rng)
-        if rng is self.rngs["training"] and self._plays_greedily(lane):
-            return self.actions.best(self.moments([lane.seen.encoded])[0].T, lane.seen.allowed)
-        # An index lasts as long as the discount looks ahead, so that a long episode tries more than one.
-        resample, value_at = self.settings.resample, self.settings.value_at
-        has_expired = resample == "step" or (
-            resample == "episode" and lane.sample is not None and rng.random() > value_at("gamma", self.n_steps)
-        )
-        if lane.sample is None or has_expired:
-            lane.sample = self.draw_index(rng)
-        return self._follow(self.planner, lane, rng) if self.planner else self.choose(lane.seen, lane.sample, rng)
+        return exploring.next_action(self, lane, rng)
 
-    def _plays_greedily(self, lane: Lane) -> bool:
-        """Such episodes show how the greedy policy fares. Without a planner, any episode is taken to stand for it."""
-        if not lane.length:
-            lane.is_greedy = self.planner is not None and self.n_steps >= self.next_greedy_at
-            if lane.is_greedy or (self.planner is None and lane.seen.coefficients is not None):
-                lane.forecast = Forecast(*self._value(lane.seen, lane.is_greedy))
-        elif lane.is_greedy and lane.length >= DRAW_PERIOD:  # It may be walking in a circle.
-            lane.is_greedy, lane.forecast = False, None
-        if lane.is_greedy:
-            self.next_greedy_at = max(self.next_greedy_at, self.n_steps + (GREEDY_PERIOD - 1) * (lane.length + 1))
-        return lane.is_greedy
-
-    def _follow(self, planner: Planner, lane: Lane, rng: np.random.Generator) -> Code:
-        """The sampled values choose among the actions that the planner leaves."""
-        seen, is_training = lane.seen, rng is self.rngs["training"]
-        if lane.draw is None or lane.length % DRAW_PERIOD == 0:
-            lane.draw, lane.tried = 0.0 if is_training and planner.progress.debt > 0 else rng.random(), {}
-        allowed = planner.narrow(seen, lane.draw, self._boldness)
-        is_bold = allowed is not seen.allowed
-        if is_training:
-            planner.charge(is_bold, self._boldness)
-        untried = None if is_bold else planner.untried(seen, lane.tried)
-        assert lane.sample is not None
-        narrowed = Seen(seen.encoded, allowed if untried is None else untried, seen.prior, seen.coefficients)
-        action = self.choose(narrowed, lane.sample, rng)
-        if untried is not None:
-            untried[action] = False
-        return action
-
-    @property
-    def _boldness(self) -> float:
-        return self.settings.boldness if self.settings.prior_scale and not self.n_logged else 0.0
-
-    def narrow(self, seen: Seen, index: np.ndarray | None) -> None:
-        """An episode must keep its draw, which therefore comes from the index, or else from the count of episodes."""
+    def narrow(self, seen: Seen, indices: np.ndarray, is_given: bool) -> None:
         if self.planner:
-            count = len(self.history["step"]) + 1 + (self.n_steps - (self.history["step"] or [0])[-1]) // DRAW_PERIOD
-            draw = count * GOLDEN_RATIO if index is None else 1000 * float(np.sin(index[:, 1:]).sum())
-            seen.allowed = self.planner.narrow(seen, draw % 1, self._boldness)
+            exploring.narrow_for_user(self, self.planner, seen, indices, is_given)
 
-    def _warm_up(self, lane: Lane, rng: np.random.Generator) -> Code:
-        """Forces that are drawn anew at each small step cancel out, and go nowhere."""
-        allowed, chance = lane.seen.allowed, self.settings.warm_up_repeat
-        if (
-            chance
-            and lane.length
-            and rng.random() < chance
-            and (allowed is None or self.actions.allows(allowed, lane.action))
-        ):
-            return lane.action
-        return self.actions.random(rng, allowed)
+    def figures(self, lane: Lane) -> dict[str, float]:
+        return exploring.figures(self, lane)
 
     def choose(self, seen: Seen, sample: np.ndarray, rng: np.random.Generator) -> Code:
         settings = self.settings
@@ -287,12 +217,20 @@ class NeuralRun(Run):
         """What takes a pass over the replay. It comes less often as that grows, so its cost for each step stays."""
         settings, slots = self.settings, self.replay.oldest_first(self.n_remembered)
         self.next_review_at = self.replay.n_steps + max(len(slots) // REVIEWS_A_DOUBLING, LEAST_REVIEW_PERIOD)
-        factor = self.values.review(self.replay.steps["reward"][slots], self.replay.steps["terminal"][slots])
+        gamma, steps = settings.value_at("gamma", self.n_steps), self.replay.steps
+        factor = self.values.review(steps["reward"][slots], steps["terminal"][slots], self._highest_value(), gamma)
         if settings.centre_rewards:
             self._change_unit(factor)
         if self.planner:
-            gamma, rng = settings.value_at("gamma", self.n_steps), self.rngs["training"]
-            self.planner.review(self.n_remembered, gamma, self.values.has_rewards, rng)
+            self.planner.review(self.n_remembered, gamma, self.values.has_rewards, self.rngs["training"])
+
+    def _highest_value(self) -> float:
+        """Among those that are at hand."""
+        at_hand = [lane.seen.coefficients for lane in self.lanes.values() if lane.seen.coefficients is not None]
+        highest = [self.moments_of(each[None])[0].max() for each in at_hand]
+        if self.planner and self.planner.lessons:
+            highest.append(self.planner.lessons.bounds[1:, 0].max())
+        return float(max(highest, default=-np.inf))
 
     def _change_unit(self, factor: float) -> None:
         if factor != 1 and self.calibrated and self.settings.reward_scale == "auto":
@@ -340,15 +278,7 @@ class NeuralRun(Run):
             margins, bounds = self.planner.guide(slots, n_step, unit)
             bounds = ((bounds - centre) / unit).clip(-1e38, 1e38).astype(np.float32)
             batches = batches._replace(returns=batches.returns - margins[..., None], bounds=bounds)
-        if settings.target_index == "mean" and not settings.optimistic_target:
-            target_indices = np.tile(learner.update.distribution.mean, (*shape, 1, 1))
-        elif settings.target_index == "acting" and self.lanes:
-            for lane in self.lanes.values():
-                lane.sample = self.draw_index(rng) if lane.sample is None else lane.sample
-            acting = np.array([lane.sample for lane in self.lanes.values()])[:, : settings.n_target_indices]
-            target_indices = acting[rng.integers(len(acting), size=shape)]
-        else:
-            target_indices = learner.update.distribution.sample(rng, (*shape, settings.n_target_indices))
+        target_indices = self._target_indices(shape, rng)
         caution = temperature = None
         if self.n_logged and settings.caution:
             caution, temperature = offline.caution_and_temperature(self)
@@ -373,16 +303,25 @@ class NeuralRun(Run):
                 "Lower `learning_rate`, or look for huge rewards or observations."
             )
 
+    def _target_indices(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+        settings, distribution = self.settings, self.learner.update.distribution
+        if settings.target_index == "mean" and not settings.optimistic_target:
+            return np.tile(distribution.mean, (*shape, 1, 1))
+        if settings.target_index != "acting" or not self.lanes:
+            return distribution.sample(rng, (*shape, settings.n_target_indices))
+        for lane in self.lanes.values():
+            lane.sample = self.draw_index(rng) if lane.sample is None else lane.sample
+        acting = np.array([lane.sample for lane in self.lanes.values()])[:, : settings.n_target_indices]
+        return acting[rng.integers(len(acting), size=shape)]
+
     def calibrate(self) -> None:
         replay, network, rows = self.replay, self.learner.network, self.replay.observed_rows()
         if self.scaler:
             self.scaler.calibrate(replay.observations_at(rows)[-1])
             self.learner.freeze(self.scaler.arrays())
         if (waves := getattr(network.torso, "waves", None)) is not None:
-            before, after = (
-                replay.observations_at(replay.steps[end][: len(replay)])[-1] for end in ("start", "arrival")
-            )
-            length = typical_step(*(self.scaler.apply(each) if self.scaler else each for each in (before, after)))
+            ends = (replay.observations_at(replay.steps[end][: len(replay)])[-1] for end in ("start", "arrival"))
+            length = typical_step(*(self.scaler.apply(each) if self.scaler else each for each in ends))
             self.learner.multiply([waves.kernel], 1 / length)
         if self._pictures:
             sample = replay.observations_at(rows[:: math.ceil(len(rows) / PIXEL_SAMPLE)])
