@@ -19,7 +19,9 @@ exclude_docs: |
 nav:
   - Start: index.md
   - Installing: installing.md
-  - How it works: method.md
+  - How it works:
+      - method.md
+      - exploration.md
   - Tutorials:
       - tutorials/own-env.md
       - tutorials/atari.md
@@ -48,6 +50,7 @@ nav:
   - Results:
       - results/index.md
       - results/deep-sea.md
+      - results/exploration.md
       - results/classic.md
       - results/control.md
       - results/atari.md

@@ -2,8 +2,8 @@
 
   scaling     every method at growing sizes, until most of its seeds fail
   ablations   the paper's ablations, at size 20
-  record      preset="explore" at sizes up to 150
-  parts       preset="explore" less each of its parts, at size 40
+  record      preset="explore" at sizes up to 250
+  parts       the presets, and the defaults without their doubt or their planner, at size 40
   stochastic  preset="explore" on the sea with slipping moves and noisy rewards
 
 "Solved" is as in recipes.deep_sea. The stochastic sea is solved once the greedy policy has gone right all the way
@@ -21,7 +21,7 @@ from matplotlib import color_sequences
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from kerashyper import HyperFQI
+from kerashyper import HyperFQI, Preset
 from kerashyper.agents import Agent
 from kerashyper.baselines import BootstrappedDQN, DoubleDQN, EpinetDQN, HyperDQN, HyperModelDQN
 from kerashyper.callbacks import Callback, Episode
@@ -66,17 +66,13 @@ STUDIES: dict[str, dict[str, Any]] = {
     "record": EXPLORE,
     "parts": {
         "explore": explore(),
-        "no bonus": explore(bonus=0),
-        "no threshold": explore(bonus_threshold=0),
-        "uniform replay": explore(recency=1),
-        "one update a step": explore(updates_per_step=1),
-        "no table boost": explore(table_boost=1),
-        "the paper's Adam epsilon": explore(adam_epsilon=1.5e-4),
-        "no relative noise": explore(relative_noise=0),
+        "auto": HyperFQI(),
+        "no doubt": HyperFQI(preset=Preset(boldness=0)),
+        "no planner": HyperFQI(preset=Preset(planning=False)),
     },
     "stochastic": EXPLORE,
 }
-SIZES = {"scaling": [10, 20, 30, 40, 60, 80, 100], "record": [20, 40, 60, 80, 100, 150], "parts": [40]}
+SIZES = {"scaling": [10, 20, 30, 40, 60, 80, 100], "record": [20, 40, 60, 80, 100, 150, 250], "parts": [40]}
 
 
 class StopWhenAlwaysRight(Callback):

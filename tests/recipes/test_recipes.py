@@ -3,11 +3,13 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from mlflow import MlflowClient
 
 from kerashyper import load
-from recipes import check_device, classic, control, deep_sea, deep_sea_study, service, speed, tabular
+from recipes import check_device, classic, control, deep_sea, deep_sea_study, service, speed, suite, tabular
+from recipes.helpers.sparse_tasks import MOVES, Maze, winding
 
 
 @pytest.fixture(scope="module")
@@ -115,3 +117,25 @@ def test_two_workers_serve_new_models_without_an_error_and_log_true_propensities
 def test_check_device_fails_when_the_weights_are_elsewhere():
     with pytest.raises(SystemExit, match="not the tpu"):
         check_device.main(["--device", "tpu"])
+
+
+def test_the_suite_scores_from_random_play_to_the_best_rival(capsys):
+    returns = {"easy": [9, 6, 4, 2], "hard": [10, 0.5, 0, 0]}
+    rows = [
+        {"task": task, "agent": agent, "return": value}
+        for task, values in returns.items()
+        for agent, value in zip(["HyperFQI", "paper", "SB3-PPO", "random"], values, strict=True)
+    ]
+    np.testing.assert_allclose(suite.normalized(pd.DataFrame(rows)), [[1.75, 1, 0.5], [1, 0.05, 0]])
+    options = ["--tasks", "Stock", "--seeds", "0", "--fraction", "0.001", "--agents", "HyperFQI", "SB3-DQN", "random"]
+    suite.main(options), suite.main(options)
+    assert capsys.readouterr().out.count("Stock 15 ") == len(pd.read_csv("runs/suite-0.001/results.csv")) == 3
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_maze_s_goal_is_as_far_away_as_it_says(seed):
+    maze, reached = Maze(winding(seed)), {(1, 1)}
+    for _ in range(50):
+        assert not reached & maze.pays.keys()
+        reached |= {(x + a, y + b) for x, y in reached for a, b in MOVES if maze.free[x + a, y + b]}
+    assert reached & maze.pays.keys()
