@@ -109,6 +109,14 @@ class ValueScale:
         # The discounts are float32, and with large rewards the difference would show.
         return self.level / (1 - float(np.float32(gamma))) if np.float32(gamma) < 1 else 0.0
 
+    def lift(self, typical: float, gamma: float) -> None:
+        """Given what a typical state is known to be worth at least, move a centre that lies below that.
+
+        Far below its targets, a network favours whichever action it has been trained on most.
+        """
+        if typical - self.centre(gamma) > (MOST_VALUE_UNITS * self.unit if self.has_terminated else 0):
+            self.level = typical * (1 - float(np.float32(gamma)))
+
     def review(self, rewards: np.ndarray, terminals: np.ndarray, highest: float, gamma: float) -> float:
         """Take in the stored rewards, oldest first, and a high value. Return what to multiply the network's by."""
         self.has_terminated |= bool(terminals.any())
@@ -118,8 +126,9 @@ class ValueScale:
             ends = np.linspace(0, len(recent), min(max(len(recent) // 100, 1), 32) + 1).astype(int)
             self.level = float(np.median(np.add.reduceat(recent, ends[:-1]) / np.diff(ends)))
         sizes = np.abs(rewards if self.has_terminated else rewards - self.level)
-        # One outlier on the way does not set the unit: it takes two.
-        if not terminals[largest := sizes.argmax()] and len(sizes) > 1:
+        # One outlier does not set the unit: it takes two, unless it is the prize at the end of steps that only cost.
+        is_prize = terminals[largest := sizes.argmax()] and not (rewards[~terminals] > 0).any()
+        if not is_prize and len(sizes) > 1:
             sizes[largest] = np.delete(sizes, largest).max() or sizes[largest]
         if sizes.max() <= 1e-12 * abs(self.level):
             return 1.0

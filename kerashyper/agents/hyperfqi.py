@@ -46,7 +46,7 @@ class HyperFQI(NeuralAgent):
     @property
     def _may_plan(self) -> bool:
         """A subclass with a network or an update of its own is another method, and explores by that."""
-        return self._saved_class() is HyperFQI
+        return all(getattr(type(self), hook) is getattr(HyperFQI, hook) for hook in ("make_network", "make_update"))
 
     def make_network(self, blueprint: Blueprint) -> QNetwork:
         return hypermodel_network(blueprint)

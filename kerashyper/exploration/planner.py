@@ -184,6 +184,11 @@ class Planner:
         self.spreads[numbers[places], actions] = 1
         return self._plan(slots)
 
+    def typical_floor(self, n_remembered: int) -> float:
+        if self.lessons is None:
+            return -math.inf
+        return float(np.median(self.lessons.bounds[self.starts[self._slots(n_remembered)], 0]))
+
     def guide(self, slots: np.ndarray, n_step: int, unit: float) -> tuple[np.ndarray, np.ndarray]:
         """For each of these steps: what to take off its target, and bounds on the value of the state after it."""
         if self.lessons is None:

@@ -66,8 +66,10 @@ def test_values_keep_their_meaning_when_huge_rewards_recur_and_the_unit_grows(ki
     before = agent.q_values(here)
     for _ in range(2):
         agent.observe(np.ones(4), 0, 1000.0, None, terminated=True, learn=False)
-    run = agent.set_params(learning_rate=1e-15).learn(2).state_
-    assert run.unit == 1000
+    (run := agent.state_).next_review_at = 0
+    agent.set_params(learning_rate=1e-15).learn(2)
+    # With a planner it is the cube root of the mean cube.
+    assert run.unit == pytest.approx(1000 * (2 / 52) ** (1 / 3) if run.planner else 1000)
     np.testing.assert_allclose(agent.q_values(here), before, rtol=1e-3, atol=1e-4)
     rows = run.replay.observed_rows()
     fresh = run.learner.forward("prior", run.replay.observations_at(rows))

@@ -23,7 +23,7 @@ PAPER = {
     "gamma": 0.99, "n_step": 1, "double_q": True, "learning_rate": 1e-3, "adam_epsilon": 1.5e-4, "batch_size": 128,
     "buffer_size": 1_000_000, "learning_starts": 128, "updates_per_step": 1, "updates_per_call": 4, "target_period": 4,
     "target_rate": 1, "recency": 1, "table_boost": 1, "reward_scale": 1, "bonus_threshold": 0.18, "cache_prior": True,
-    "emulators": 1, "bins": 17, "end_reward_share": 1, "caution": 0.015,
+    "emulators": 1, "bins": 17, "end_reward_share": 1, "caution": 0.015, "boldness": 0.8,
 }  # fmt: skip
 PAPER_ATARI = PAPER | {
     "prior_scale": 0.1, "posterior_scale": 0.1, "noise_scale": 0.01, "weight_penalty": 0.01, "n_step": 5,
@@ -57,17 +57,19 @@ class Varied(Sampled):
 
 # Each is another value than in BASE or the auto preset. The network is the smallest that the setting can reach.
 BASE = {"noise_scale": 0.1, "bonus": 1.0, "target_period": 4, "average_over": 0, "learning_starts": 32, "batch_size": 8}
+UNPLANNED = {"centre_rewards": False, "target_index": "independent"}
 OTHERS = {
     "index": "gaussian", "index_dim": 3, "resample": "reset", "target_index": "acting", "optimism": 2,
     "optimistic_target": True, "loss_samples": 2, "prior_scale": 1.0, "posterior_scale": 0.5, "noise_scale": 0.5,
     "relative_noise": 1.0, "bonus": 2.0, "bonus_threshold": 0.5, "weight_penalty": 1.0, "epsilon": 0.5,
     "epsilon_steps": 1000, "gamma": 0.5, "n_step": 3, "double_q": True, "learning_rate": 0.01, "table_boost": 3.0,
     "adam_epsilon": 0.01, "recency": 4.0, "batch_size": 4, "buffer_size": 20, "learning_starts": 40,
-    "updates_per_step": 0.5, "updates_per_call": 2, "target_period": 8, "target_rate": 0.5, "cap_values": False,
+    "updates_per_step": 0.5, "updates_per_call": 2, "target_period": 8, "target_rate": 0.5, "cap_values": True,
     "average_over": 100, "layer_norm": False, "sparse_updates": False, "scale_observations": False,
     "scale_prior": False, "reward_scale": 2.0, "clip_rewards": True, "life_loss_is_terminal": True,
     "mixed_precision": True, "reset_period": 60, "small_convolutions": False, "scale_pixels": False, "shift": 2,
-    "dueling": True, "warm_up_repeat": 0.9, "end_reward_share": 1e-3,
+    "dueling": True, "warm_up_repeat": 0.9, "end_reward_share": 1e-3, "planning": False, "boldness": 0.0,
+    "centre_rewards": False, "fourier_features": 0,
 }  # fmt: skip
 
 SPACES = {
@@ -99,7 +101,8 @@ def test_every_setting_changes_what_is_learnt(name):
     # The two networks pick different actions only once the target is stale.
     base = {"target_period": 64, "learning_rate": 0.01, "cap_values": False} if name == "double_q" else {}
     # The largest reward must be a terminal one.
-    base |= {"cap_values": False, "ends": 50} if name == "end_reward_share" else {}
+    base |= UNPLANNED | {"ends": 50} if name == "end_reward_share" else {}
+    base |= UNPLANNED if name == "cap_values" else {}
     changed = values_after_training(*task, **base | {name: OTHERS[name]})
     assert np.abs(changed - values_after_training(*task, **base)).max() > 1e-3
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import kerashyper
-from kerashyper import HyperFQI
+from kerashyper import HyperFQI, Preset
 from kerashyper.callbacks import Checkpoint
 from tests.envs.test_codecs import NESTED
 from tests.support import QUICK, Altered, Clock, Sampled, assert_same_state, collector, fitted, stored
@@ -126,7 +126,8 @@ def test_no_transition_joins_two_episodes_in_any_autoreset_mode(kind, mode):
 @pytest.mark.parametrize("how", ["vector_entry_point", "sync", "async"])
 @pytest.mark.slow
 def test_each_env_of_a_vector_explores_with_its_own_index(how):
-    agent, shared = fitted(gymnasium.make_vec("CartPole-v1", 4, how), 100, resample="reset"), []
+    each_its_own = Preset(resample="reset", planning=False)  # A greedy episode has no index.
+    agent, shared = fitted(gymnasium.make_vec("CartPole-v1", 4, how), 100, preset=each_its_own), []
     for _ in range(10):
         samples = [lane.sample.tobytes() for lane in agent.state_.lanes.values() if lane.sample is not None]
         shared.append((len(samples), len(set(samples))))

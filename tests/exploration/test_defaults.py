@@ -62,6 +62,13 @@ def test_the_unit_and_the_centre_by_hand():
         assert (scale.unit, scale.level) == (pytest.approx(100), 100)
 
 
+def test_a_centre_below_what_states_are_known_to_be_worth_is_lifted():
+    going_on, ended = ValueScale(unit=2, level=-50), ValueScale(unit=2, level=-50, has_terminated=True)
+    for typical, centres in [(-200, [-100, -100]), (-60, [-60, -100]), (-40, [-40, -40])]:
+        going_on.lift(typical, 0.5), ended.lift(typical, 0.5)
+        assert [going_on.centre(0.5), ended.centre(0.5)] == centres
+
+
 def test_greedy_episodes_take_a_twentieth_of_the_steps_and_show_what_was_predicted_and_realised():
     def make():
         return TimeLimit(Sampled(spaces.Discrete(1), length=None), 4)

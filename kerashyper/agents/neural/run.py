@@ -223,6 +223,7 @@ class NeuralRun(Run):
             self._change_unit(factor)
         if self.planner:
             self.planner.review(self.n_remembered, gamma, self.values.has_rewards, self.rngs["training"])
+            self.values.lift(self.planner.typical_floor(self.n_remembered), gamma)
 
     def _highest_value(self) -> float:
         """Among those that are at hand."""
