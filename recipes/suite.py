@@ -41,7 +41,7 @@ SHORT_PPO = {"n_steps": 512, "batch_size": 128, "learning_rate": 1e-3}
 
 def play(env: gymnasium.Env, policy: Callable) -> float:
     """The mean return of at least 10 episodes and 3,000 steps."""
-    returns, steps = [], 0
+    returns, steps = list[float](), 0
     while len(returns) < LEAST_EPISODES or steps < LEAST_STEPS:
         observation, info = env.reset(seed=None if returns else EVALUATION_SEED)
         total, has_ended = 0.0, False

@@ -69,7 +69,7 @@ class Cells:
         before, after = (flat(read(rows[-count:]), count) for rows in (starts, arrivals))
         # Distances survive a random projection, and a grid with more axes would have no cell in common.
         axes = np.eye(width) if width <= MOST_AXES else rng.standard_normal((width, MOST_AXES))
-        offsets, ranges = rng.random(axes.shape[1]), np.ptp(after, axis=0)
+        offsets, ranges = np.asarray(rng.random(axes.shape[1])), np.ptp(after, axis=0)
         projection = axes / np.where(ranges > 0, ranges, 1)[:, None]
 
         exact = cls(projection / EXACT_SIDE, offsets, is_exact=True)

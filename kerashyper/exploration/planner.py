@@ -166,7 +166,7 @@ class Planner:
         self.lessons = None
         # Where outcomes are mostly random the floors would be far too low to matter.
         if self.cells and self.cells.is_exact and has_rewards and self.progress.randomness < MOST_RANDOMNESS:
-            has_doubt = np.maximum(self.spreads, self.ahead)[: len(self.cells)].any(axis=1) | self.progress.is_stale
+            has_doubt = np.maximum(self.spreads, self.ahead)[: len(self.cells)].max(axis=1) + self.progress.is_stale > 0
             if (model := self._model(slots)).repeats.sum() >= LEAST_REPEATS:
                 self.lessons = Lessons.of(model, slots, has_doubt, gamma, rng)
 
