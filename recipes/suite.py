@@ -68,7 +68,7 @@ def score(name: str, task: Task, seed: int, settings: dict[str, Any]) -> float:
     if name in OURS:
         agent = OURS[name](random_state=seed).set_params(**settings)
         agent.fit(partial(task.make, seed), steps=task.steps, verbose=False)
-        return play(env, lambda observation, mask: agent.act(observation, action_mask=mask))
+        return play(agent.make_env(), lambda observation, mask: agent.act(observation, action_mask=mask))
     sb3 = import_sb3()
     kind, options = (sb3.DQN, SHORT_DQN) if name == "SB3-DQN" else (sb3.PPO, SHORT_PPO)
     model = kind("MlpPolicy", flattened(task.make(seed)), seed=seed, device="cpu", **options).learn(task.steps)

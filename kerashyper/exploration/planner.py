@@ -40,6 +40,8 @@ class Planner:
     """
 
     def __init__(self, replay: Replay) -> None:
+        if replay.layout.decoupled:
+            raise ValueError("`planning` needs discrete actions, of at most 1,024 combinations. Leave it out.")
         self.replay, self.progress = replay, Progress()
         self.cells: Cells | None = None
         self.lessons: Lessons | None = None

@@ -127,6 +127,11 @@ def test_memory_is_refused_where_it_cannot_work(env, memory, message):
         collector(env, memory=memory)
 
 
+def test_planning_is_refused_for_continuous_actions():
+    with pytest.raises(ValueError, match="needs discrete actions"):
+        collector("Pendulum-v1", preset=Preset(planning=True))
+
+
 def test_text_in_an_observation_is_left_out_with_a_warning():
     def make():
         space = spaces.Dict(cue=spaces.Discrete(2), mission=spaces.Text(30))
