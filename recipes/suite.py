@@ -5,10 +5,11 @@ the same command again to resume. The tasks of docs/results/exploration.md are r
 """
 
 import argparse
+import copy
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -18,6 +19,7 @@ from scipy.stats import trim_mean
 from kerashyper import HyperFQI, Preset
 from kerashyper.baselines import DoubleDQN
 from recipes.helpers.common import import_sb3, make_parser, run_name
+from recipes.helpers.sb3_settings import SHORT_DQN, SHORT_PPO, ZOO_DQN
 from recipes.helpers.suite_tasks import OTHERS, SUITE, Task
 
 OURS: dict[str, Callable] = {
@@ -28,28 +30,44 @@ OURS: dict[str, Callable] = {
 }
 RIVALS = ["paper", "DoubleDQN", "SB3-DQN", "SB3-PPO"]
 EVALUATION_SEED, LEAST_EPISODES, LEAST_STEPS = 10_000, 10, 3000
-# The zoo has settings for few of these tasks, and Stable-Baselines3's own are meant for a million steps.
-SHORT_DQN = {
-    "learning_rate": 2e-3,
-    "batch_size": 128,
-    "learning_starts": 500,
-    "target_update_interval": 50,
-    "exploration_fraction": 0.3,
-}
-SHORT_PPO = {"n_steps": 512, "batch_size": 128, "learning_rate": 1e-3}
 
 
-def play(env: gymnasium.Env, policy: Callable) -> float:
-    """The mean return of at least 10 episodes and 3,000 steps."""
-    returns, steps = list[float](), 0
-    while len(returns) < LEAST_EPISODES or steps < LEAST_STEPS:
-        observation, info = env.reset(seed=None if returns else EVALUATION_SEED)
-        total, has_ended = 0.0, False
+class Episode(NamedTuple):
+    start: tuple[Any, np.ndarray | None]  # The observation, and its action mask.
+    rewards: np.ndarray
+    terminated: bool
+
+    def value(self, gamma: float) -> float:
+        """The discounted return. Past a time limit, the mean reward of the second half counts as going on for ever."""
+        length = len(self.rewards)
+        beyond = 0.0 if self.terminated else self.rewards[length // 2 :].mean() / (1 - gamma)
+        return float(self.rewards @ gamma ** np.arange(length) + gamma**length * beyond)
+
+
+def play(env: gymnasium.Env, policy: Callable) -> list[Episode]:
+    """At least 10 episodes and 3,000 steps."""
+    episodes, steps = list[Episode](), 0
+    while len(episodes) < LEAST_EPISODES or steps < LEAST_STEPS:
+        observation, info = env.reset(seed=None if episodes else EVALUATION_SEED)
+        start, rewards, has_ended = copy.deepcopy((observation, info.get("action_mask"))), [], False
         while not has_ended:
             observation, reward, terminated, truncated, info = env.step(policy(observation, info.get("action_mask")))
-            total, steps, has_ended = total + float(reward), steps + 1, terminated or truncated
-        returns.append(total)
-    return float(np.mean(returns))
+            rewards.append(float(reward))
+            steps, has_ended = steps + 1, terminated or truncated
+        episodes.append(Episode(start, np.array(rewards), terminated))
+    return episodes
+
+
+def mean_return(episodes: list[Episode]) -> dict[str, float]:
+    return {"return": float(np.mean([episode.rewards.sum() for episode in episodes]))}
+
+
+def start_values(agent: HyperFQI, episodes: list[Episode]) -> dict[str, float]:
+    """What the agent says that the episodes' first states are worth, and what they came to."""
+    starts = (episode.start for episode in episodes)
+    predicted = [agent.q_values(start)[0][slice(None) if mask is None else mask > 0].max() for start, mask in starts]
+    realised = [episode.value(agent.settings_["gamma"]) for episode in episodes]
+    return {"predicted": float(np.mean(predicted)), "realised": float(np.mean(realised))}
 
 
 def flattened(env: gymnasium.Env) -> gymnasium.Env:
@@ -60,19 +78,22 @@ def flattened(env: gymnasium.Env) -> gymnasium.Env:
     return gymnasium.wrappers.FlattenObservation(env)
 
 
-def score(name: str, task: Task, seed: int, settings: dict[str, Any]) -> float:
+def score(name: str, task: Task, seed: int, settings: dict[str, Any]) -> dict[str, float]:
     env = task.make(seed)
     if name == "random":
         env.action_space.seed(seed)
-        return play(env, lambda *_: env.action_space.sample())
+        return mean_return(play(env, lambda *_: env.action_space.sample()))
     if name in OURS:
         agent = OURS[name](random_state=seed).set_params(**settings)
         agent.fit(partial(task.make, seed), steps=task.steps, verbose=False)
-        return play(agent.make_env(), lambda observation, mask: agent.act(observation, action_mask=mask))
-    sb3 = import_sb3()
-    kind, options = (sb3.DQN, SHORT_DQN) if name == "SB3-DQN" else (sb3.PPO, SHORT_PPO)
+        episodes = play(agent.make_env(), lambda observation, mask: agent.act(observation, action_mask=mask))
+        return mean_return(episodes) | start_values(agent, episodes)
+    sb3, dqn_options = import_sb3(), ZOO_DQN.get(env.spec.id if env.spec else "", SHORT_DQN)
+    kind, options = (sb3.DQN, dqn_options) if name == "SB3-DQN" else (sb3.PPO, SHORT_PPO)
     model = kind("MlpPolicy", flattened(task.make(seed)), seed=seed, device="cpu", **options).learn(task.steps)
-    return play(flattened(env), lambda observation, _: int(model.predict(observation, deterministic=True)[0]))
+    return mean_return(
+        play(flattened(env), lambda observation, _: int(model.predict(observation, deterministic=True)[0]))
+    )
 
 
 def normalized(rows: pd.DataFrame) -> pd.DataFrame:
@@ -102,7 +123,7 @@ def main(argv: list[str] | None = None) -> None:
             for name in args.agents:
                 if not (path := folder / f"run-{task_name}-{name}-{seed}.csv").exists():
                     began, row = time.monotonic(), {"task": task_name, "steps": task.steps, "agent": name, "seed": seed}
-                    row["return"] = round(score(name, task, seed, dict(args.settings)), 4)
+                    row |= {key: round(value, 4) for key, value in score(name, task, seed, dict(args.settings)).items()}
                     pd.DataFrame([row]).to_csv(path, index=False)
                     print(*row.values(), f"({time.monotonic() - began:.0f} s)", flush=True)
     rows = pd.concat(map(pd.read_csv, sorted(folder.glob("run-*.csv"))))

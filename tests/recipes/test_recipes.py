@@ -129,8 +129,14 @@ def test_the_suite_scores_from_random_play_to_the_best_rival(capsys):
     np.testing.assert_allclose(suite.normalized(pd.DataFrame(rows)), [[1.75, 1, 0.5], [1, 0.05, 0]])
     options = ["--tasks", "Stock", "--seeds", "0", "--fraction", "0.001", "--agents", "HyperFQI", "SB3-DQN", "random"]
     suite.main(options), suite.main(options)
-    assert suite.score("HyperFQI", suite.SUITE["Lock"]._replace(steps=5), 0, {"memory": 2}) == pytest.approx(0.05)
+    figures = suite.score("HyperFQI", suite.SUITE["Lock"]._replace(steps=5), 0, {"memory": 2})
+    assert figures["return"] == pytest.approx(0.05)
     assert capsys.readouterr().out.count("Stock 15 ") == len(pd.read_csv("runs/suite-0.001/results.csv")) == 3
+
+
+@pytest.mark.parametrize(("terminated", "value"), [(True, 4 + 2 / 2), (False, 4 + 2 / 2 + 2 / 4 * 2)])
+def test_an_episode_s_value_goes_on_past_a_time_limit(terminated, value):
+    assert suite.Episode(0, np.array([4, 2]), terminated).value(0.5) == value
 
 
 @pytest.mark.parametrize("seed", range(5))
