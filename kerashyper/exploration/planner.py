@@ -19,6 +19,7 @@ LEAST_RANDOMNESS = 0.03  # So that a deterministic task with no end of states is
 MOST_RANDOMNESS, LEAST_REPEATS = 0.5, 10  # What a model must show before the network is taught from it.
 SLACK = 500  # Steps of exploring that may be saved up.
 WORK_A_STEP, MOST_CREDIT = 30_000, 5_000_000  # In the units of `Model.work`.
+NOVELTY_EPISODES, MOST_SHORTENING = 10, 0.15  # The episodes that novelty is a mean of, and what it can take off γ.
 _TABLES = ("visits", "sums", "spreads", "ahead")
 
 
@@ -30,6 +31,7 @@ class Progress:
     credit: float = 0.0
     debt: float = 0.0  # The steps spent on exploring, beyond their share.
     is_stale: bool = False
+    novelty: float = 0.0  # The share of recent episodes that began in a new cell.
 
 
 class Planner:
@@ -87,6 +89,16 @@ class Planner:
         return 1 / (1 + self.progress.impatience / PATIENCE)
 
     @property
+    def shortening(self) -> float:
+        """A factor on γ. Where episodes begin in new cells, the model's values bound few of the network's.
+
+        Its errors then add up over the horizon and hide the first rewards, unless that horizon starts short.
+        """
+        if self.lessons is None or not self.lessons.can_end:
+            return 1.0
+        return 1 - MOST_SHORTENING * self.progress.novelty * self.share
+
+    @property
     def _trust(self) -> float:
         """Where outcomes are random, a plan goes out of date slowly."""
         return 1 - 0.8 * self.progress.randomness
@@ -113,7 +125,11 @@ class Planner:
         progress.impatience += has_rewards * (progress.randomness + LEAST_RANDOMNESS)
         if self.cells is None:
             return
+        n_cells = len(self.cells)
         self.starts[slot] = cell = self._enter(start)
+        progress.novelty = min(
+            progress.novelty + ((cell == n_cells) - has_ended * progress.novelty) / NOVELTY_EPISODES, 1
+        )
         self.arrivals[slot] = following = 0 if arrival is None else self._enter(arrival)
         pair = cell, steps["action"][slot]
         self.visits[pair] = visits = self.visits[pair] + 1

@@ -143,6 +143,31 @@ def test_text_in_an_observation_is_left_out_with_a_warning():
     assert (agent.score(episodes=10), agent.act({"cue": 1}), list(to_keras(agent).input)) == (1, 1, ["cue"])
 
 
+class NewRooms(gymnasium.Env):
+    """A corridor of four steps, in a room with one of so many names. Action 0 goes back."""
+
+    observation_space, action_space = spaces.Box(0, 4, (4,)), spaces.Discrete(2)
+
+    def __init__(self, n_names):
+        self.n_names = n_names
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = np.array([0, self.np_random.integers(self.n_names) / self.n_names, 0, 0], np.float32)
+        return self.state.copy(), {}
+
+    def step(self, action):
+        self.state[0] = max(self.state[0] + 2 * action - 1, 0)
+        return self.state.copy(), float(self.state[0] == 4), bool(self.state[0] == 4), False, {}
+
+
+def test_values_are_discounted_more_only_while_the_rooms_are_new():
+    known, new = (trained(lambda n=n: NewRooms(n), 1500) for n in (3, 5000))
+    assert known.q_values([0, 0, 0, 0])[0].max() == pytest.approx(0.99**3, abs=0.03)
+    assert new.q_values([0, 0.5, 0, 0])[0].max() < 0.8
+    assert new.act([0, 0.5, 0, 0]) == 1
+
+
 def test_a_run_with_lessons_resumes_exactly_and_forgets_its_model_with_its_steps():
     unbroken = fitted(lambda: Lock(0), 900, preset=Preset("explore"))
     assert unbroken.state_.planner.lessons is not None

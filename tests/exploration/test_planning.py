@@ -119,3 +119,18 @@ def test_continuous_observations_share_cells_that_are_revisited_and_are_numbered
     assert not cells.is_exact
     assert 2000 / 32 < len(set(numbers)) <= 2000 / 8 + 1
     assert [cells.numbers[cells.key([each])] for each in path] == numbers.tolist()
+
+
+@pytest.mark.parametrize(
+    ("starts", "novelty"), [([0, 1, 2], 0), ([10, 11], 0.19), ([10, 10], 0.09), (range(10, 90), 1 - 0.9**80)]
+)
+def test_the_horizon_is_shortened_as_far_as_episodes_begin_in_new_cells(starts, novelty):
+    made = planned(CHAIN * 3)
+    for state in starts:
+        made.replay.add(seen(state), 1, 0, np.ones(1), None, True)
+        made.add(seen(state), None, has_ended=True, has_rewards=False, n_remembered=made.replay.n_steps)
+    assert made.shortening == pytest.approx(1 - 0.15 * novelty)
+    made.progress.impatience = planner.PATIENCE
+    assert made.shortening == pytest.approx(1 - 0.075 * novelty)
+    made.lessons = made.lessons._replace(can_end=np.array(False))
+    assert made.shortening == 1

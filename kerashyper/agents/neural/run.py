@@ -91,6 +91,11 @@ class NeuralRun(Run):
         return self.values.centre(self.settings.value_at("gamma", self.n_steps))
 
     @property
+    def gamma(self) -> float:
+        """The discount that is being learnt now."""
+        return self.settings.value_at("gamma", self.n_steps) * (self.planner.shortening if self.planner else 1)
+
+    @property
     def updates_per_call(self) -> int:
         """The target network is synchronized only between calls."""
         return min(self.settings.updates_per_call, self.settings.target_period)
@@ -198,7 +203,7 @@ class NeuralRun(Run):
         share = settings.end_reward_share if outcome.terminated and not settings.cap_values else 1
         self.rewards.watch(reward * share, outcome.terminated)
         if lane.forecast:
-            lane.forecast.add(reward, 0.0 if terminal else settings.value_at("gamma", self.n_steps))
+            lane.forecast.add(reward, 0.0 if terminal else self.gamma)
         if self.planner:
             has_ended, following = terminal or outcome.truncated, None if terminal else arrival
             self.planner.add(lane.seen, following, has_ended, self.values.has_rewards, self.n_remembered)
@@ -222,7 +227,7 @@ class NeuralRun(Run):
         if settings.centre_rewards:
             self._change_unit(factor)
         if self.planner:
-            self.planner.review(self.n_remembered, gamma, self.values.has_rewards, self.rngs["training"])
+            self.planner.review(self.n_remembered, self.gamma, self.values.has_rewards, self.rngs["training"])
             self.values.lift(self.planner.typical_floor(self.n_remembered), gamma)
 
     def _highest_value(self) -> float:
@@ -268,7 +273,7 @@ class NeuralRun(Run):
             self._review()
         if not self.calibrated:
             self.calibrate()
-        shape, gamma, unit = (n_updates, settings.batch_size), settings.value_at("gamma", step), self.unit
+        shape, gamma, unit = (n_updates, settings.batch_size), self.gamma, self.unit
         slots = self.replay.draw(rng, shape, settings.recency, self.n_forgotten)
         if self.planner and self.planner.lessons:
             self.planner.lessons.rehearse(slots, rng)
