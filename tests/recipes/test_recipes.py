@@ -8,7 +8,7 @@ import pytest
 from mlflow import MlflowClient
 
 from kerashyper import load
-from recipes import check_device, classic, control, deep_sea, deep_sea_study, service, speed, suite, tabular
+from recipes import check_device, classic, control, deep_sea, deep_sea_study, service, speed, suite, swingup, tabular
 from recipes.helpers.sparse_tasks import MOVES, Maze, winding
 
 
@@ -146,3 +146,8 @@ def test_a_maze_s_goal_is_as_far_away_as_it_says(seed):
         assert not reached & maze.pays.keys()
         reached |= {(x + a, y + b) for x, y in reached for a, b in MOVES if maze.free[x + a, y + b]}
     assert reached & maze.pays.keys()
+
+
+@pytest.mark.parametrize(("returns", "score"), [([-50, 100], 25 / 1400), ([-500, 101], 0.5), ([0, 700], 0.75)])
+def test_swingup_scores_half_for_the_mean_and_half_for_one_good_episode(returns, score):
+    assert swingup.score(returns) == pytest.approx(score)
