@@ -121,22 +121,16 @@ class NeuralRun(Run):
         checks.whole("buffer_size", self.settings.buffer_size, low=n_lanes * (self.settings.at(0).n_step + 1))
 
     def _forward(self, outputs: str, encoded: Sequence[Encoded]) -> np.ndarray:
-        if (size := len(encoded)) == 1:
+        if len(encoded) == 1:
             return self.learner.forward(outputs, [part[None] for part in encoded[0]])
-        if size > self._chunk:
-            starts = range(0, size, self._chunk)
-            return np.concatenate([self._forward(outputs, encoded[start : start + self._chunk]) for start in starts])
-        # Each batch size is compiled anew, so only powers of two are used.
-        padded = [*encoded, *encoded[: (1 << (size - 1).bit_length()) - size]]
-        return self.learner.forward(outputs, [np.stack(parts) for parts in zip(*padded, strict=True)])[:size]
+        return self.forward_all(outputs, [np.stack(parts) for parts in zip(*encoded, strict=True)])
 
     def forward_all(self, outputs: str, parts: Encoded) -> np.ndarray:
-        """The same for observations that are stacked already."""
+        """For stacked observations. Each batch size is compiled anew, so only powers of two are used."""
         size, count = min(self._chunk, 1 << (len(parts[0]) - 1).bit_length()), len(parts[0])
         chunks = (np.arange(start, start + size) % count for start in range(0, count, size))
-        return np.concatenate([self.learner.forward(outputs, [part[rows] for part in parts]) for rows in chunks])[
-            :count
-        ]
+        found = [self.learner.forward(outputs, [part[rows] for part in parts]) for rows in chunks]
+        return np.concatenate(found)[:count]
 
     def moments(self, encoded: list[Encoded]) -> tuple[np.ndarray, np.ndarray]:
         return self.moments_of(self._forward("greedy", encoded))
