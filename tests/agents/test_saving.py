@@ -171,6 +171,8 @@ from kerashyper.callbacks import Checkpoint
 
 def train(loaded):
     agent = kerashyper.load("agent.kh")
+    # The wait starts once this process has saved, so a busy machine does not spend it all on starting up.
+    agent.partial_fit(steps=2, callbacks=[Checkpoint("agent.kh", every=2)], verbose=False)
     loaded.send(agent.n_steps_)
     agent.partial_fit(steps=10**9, callbacks=[Checkpoint("agent.kh", every=2)], verbose=False)
 
