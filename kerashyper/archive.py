@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import os
-import tempfile
 import threading
 import zipfile
 from collections.abc import Iterator
@@ -64,8 +63,7 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     path = Path(path).expanduser().resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(path)
-    thread = "" if threading.current_thread() is threading.main_thread() else f"-{threading.get_ident()}"
-    partial = path.with_name(f"{path.name}.{os.getpid()}{thread}.partial")
+    partial = _partial(path)
     try:
         with partial.open("wb") as file:
             yield file
@@ -82,7 +80,14 @@ def check_writable(path: FilePath) -> None:
     if path.is_dir():
         raise IsADirectoryError(f"The path must name a file, but {path} is a folder.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    tempfile.NamedTemporaryFile(prefix=path.name, dir=path.parent).close()
+    # Under this name, the next save removes what a kill between these two lines leaves.
+    _partial(path).touch()
+    _partial(path).unlink()
+
+
+def _partial(path: Path) -> Path:
+    thread = "" if threading.current_thread() is threading.main_thread() else f"-{threading.get_ident()}"
+    return path.with_name(f"{path.name}.{os.getpid()}{thread}.partial")
 
 
 def _remove_abandoned(path: Path) -> None:

@@ -171,8 +171,6 @@ from kerashyper.callbacks import Checkpoint
 
 def train(loaded):
     agent = kerashyper.load("agent.kh")
-    # The wait starts once this process has saved, so a busy machine does not spend it all on starting up.
-    agent.partial_fit(steps=2, callbacks=[Checkpoint("agent.kh", every=2)], verbose=False)
     loaded.send(agent.n_steps_)
     agent.partial_fit(steps=10**9, callbacks=[Checkpoint("agent.kh", every=2)], verbose=False)
 
@@ -201,6 +199,16 @@ def test_fifty_kills_at_random_moments_always_leave_a_good_checkpoint():
     agent = load("agent.kh")
     assert len(stored(agent).actions) == agent.n_steps_ >= steps[-1] > 64
     agent.save("agent.kh")
+    assert [path.name for path in Path().iterdir()] == ["agent.kh"]
+
+
+def test_a_kill_while_a_path_is_being_checked_leaves_nothing_after_the_next_save(monkeypatch):
+    with monkeypatch.context() as killed:
+        killed.setattr("os.getpid", lambda: 2**30)
+        killed.setattr(Path, "unlink", lambda _: None)
+        archive.check_writable("agent.kh")
+    assert len(list(Path().iterdir())) == 1
+    collector().save("agent.kh")
     assert [path.name for path in Path().iterdir()] == ["agent.kh"]
 
 
