@@ -123,13 +123,16 @@ class NeuralRun(Run):
     def _forward(self, outputs: str, encoded: Sequence[Encoded]) -> np.ndarray:
         if len(encoded) == 1:
             return self.learner.forward(outputs, [part[None] for part in encoded[0]])
-        return self.forward_all(outputs, [np.stack(parts) for parts in zip(*encoded, strict=True)])
+        chunks = (encoded[start : start + self._chunk] for start in range(0, len(encoded), self._chunk))
+        stacked = ([np.stack(parts) for parts in zip(*chunk, strict=True)] for chunk in chunks)
+        return np.concatenate([self.forward_all(outputs, parts) for parts in stacked])
 
     def forward_all(self, outputs: str, parts: Encoded) -> np.ndarray:
         """For stacked observations. Each batch size is compiled anew, so only powers of two are used."""
-        size, count = min(self._chunk, 1 << (len(parts[0]) - 1).bit_length()), len(parts[0])
-        chunks = (np.arange(start, start + size) % count for start in range(0, count, size))
-        found = [self.learner.forward(outputs, [part[rows] for part in parts]) for rows in chunks]
+        size, count, found = min(self._chunk, 1 << (len(parts[0]) - 1).bit_length()), len(parts[0]), []
+        for start in range(0, count, size):
+            rows = slice(start, start + size) if start + size <= count else np.arange(start, start + size) % count
+            found.append(self.learner.forward(outputs, [part[rows] for part in parts]))
         return np.concatenate(found)[:count]
 
     def moments(self, encoded: list[Encoded]) -> tuple[np.ndarray, np.ndarray]:
@@ -216,13 +219,14 @@ class NeuralRun(Run):
         """What takes a pass over the replay. It comes less often as that grows, so its cost for each step stays."""
         settings, slots = self.settings, self.replay.oldest_first(self.n_remembered)
         self.next_review_at = self.replay.n_steps + max(len(slots) // REVIEWS_A_DOUBLING, LEAST_REVIEW_PERIOD)
-        gamma, steps = settings.value_at("gamma", self.n_steps), self.replay.steps
-        factor = self.values.review(steps["reward"][slots], steps["terminal"][slots], self._highest_value(), gamma)
+        # The scale follows the discount that was set. With the shortened one, every value would jump with novelty.
+        full_gamma, steps = settings.value_at("gamma", self.n_steps), self.replay.steps
+        factor = self.values.review(steps["reward"][slots], steps["terminal"][slots], self._highest_value(), full_gamma)
         if settings.centre_rewards:
             self._change_unit(factor)
         if self.planner:
             self.planner.review(self.n_remembered, self.gamma, self.values.has_rewards, self.rngs["training"])
-            self.values.lift(self.planner.typical_floor(self.n_remembered), gamma)
+            self.values.lift(self.planner.typical_floor(self.n_remembered), full_gamma)
 
     def _highest_value(self) -> float:
         """Among those that are at hand."""
