@@ -10,7 +10,6 @@ Finished regret runs are skipped. Vowpal Wabbit needs `pip install ".[benchmarks
 
 import argparse
 import itertools
-import json
 import multiprocessing
 import time
 import warnings
@@ -30,6 +29,7 @@ from kerashyper.spreadsheets import write_table
 from recipes.helpers.bandit_reports import make_parser
 from recipes.helpers.campaign_peers import VW_SETTINGS, NoContext, VowpalWabbit
 from recipes.helpers.campaign_tasks import CAMPAIGNS, N_ARMS, Campaign, Stream, by_taste
+from recipes.helpers.results import Results
 
 OURS: dict[str, Callable] = {"HyperBandit": HyperBandit, "LinearHyperBandit": LinearHyperBandit}
 POLICIES = [*OURS, "no-context", *VW_SETTINGS]
@@ -78,12 +78,14 @@ def play(name: str, campaign: Campaign, stream: Stream, seed: int) -> dict[str, 
 
 
 def regrets(args: argparse.Namespace) -> Iterator[dict]:
-    (folder := args.output / "campaigns" / f"runs-{args.fraction:g}").mkdir(parents=True, exist_ok=True)
+    def measure(campaign: Campaign, name: str, seed: int) -> dict:
+        return play(name, campaign, campaign.stream(seed, args.fraction), seed)
+
+    results = Results(args.output / "campaigns" / f"runs-{args.fraction:g}")
     for task, name, seed in itertools.product(args.campaigns, args.policies, args.seeds):
-        if not (path := folder / f"{task}-{name}-seed{seed}.json").exists():
-            result = play(name, CAMPAIGNS[task], CAMPAIGNS[task].stream(seed, args.fraction), seed)
-            path.write_text(json.dumps({"campaign": task, "policy": name, "seed": seed} | result))
-    return (json.loads(path.read_text()) for path in sorted(folder.glob("*.json")))
+        keys = {"campaign": task, "policy": name, "seed": seed}
+        results.add(f"{task}-{name}-seed{seed}", keys, measure, CAMPAIGNS[task], name, seed)
+    yield from results.rows()
 
 
 def logs(args: argparse.Namespace) -> Iterator[dict]:

@@ -7,7 +7,6 @@ The MuJoCo and Box2D tasks need `pip install ".[control]"`.
 
 import argparse
 import itertools
-import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ import pandas as pd
 
 from recipes.helpers.common import AGENTS, import_sb3, make_parser, run_name
 from recipes.helpers.control_tasks import Shelves, SparseSwingUp
+from recipes.helpers.results import Results
 
 N_EVALUATIONS, CURVE_EPISODES, FINAL_EPISODES, EVALUATION_SEED = 20, 10, 20, 10_000
 SAC, RANDOM = "SB3-SAC", "random"
@@ -109,16 +109,15 @@ def main(argv: list[str] | None = None) -> None:
     add("--sac-seconds", type=float, default=np.inf, help="stop SAC after this much training")
     args = parser.parse_args(argv)
 
-    (folder := args.output / "control").mkdir(parents=True, exist_ok=True)
+    results = Results(args.output / "control")
     for task_name, name, seed in itertools.product(args.tasks, args.agents, args.seeds):
         task, settings = TASKS[task_name], args.settings if name in AGENTS else []
-        path = folder / f"{run_name(f'{task_name}-{args.fraction:g}-{name}-seed{seed}', settings)}.json"
-        if not path.exists() and (name != SAC or isinstance(task.make().action_space, gymnasium.spaces.Box)):
+        if name != SAC or isinstance(task.make().action_space, gymnasium.spaces.Box):
+            stem = run_name(f"{task_name}-{args.fraction:g}-{name}-seed{seed}", settings)
             label = " ".join([name, *(f"{key}={value}" for key, value in settings)])
-            path.write_text(json.dumps({"task": task_name, "agent": label, "seed": seed} | run(name, task, seed, args)))
-            print(path.read_text(), flush=True)
-    table = pd.DataFrame(json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))).round(1)
-    table.to_csv(folder / "results.csv", index=False)
+            results.add(stem, {"task": task_name, "agent": label, "seed": seed}, run, name, task, seed, args)
+    table = pd.DataFrame(results.rows()).round(1)
+    table.to_csv(results.folder / "results.csv", index=False)
     print(table.drop(columns="seed").groupby(["task", "agent"]).median().to_string())
 
 

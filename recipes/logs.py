@@ -12,7 +12,6 @@ import argparse
 import contextlib
 import io
 import itertools
-import json
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -26,6 +25,7 @@ from kerashyper.spreadsheets import write_table
 from recipes.control import play
 from recipes.helpers.bandit_reports import at_least, make_parser
 from recipes.helpers.logged_tasks import QUALITIES, TASKS, LoggedTask
+from recipes.helpers.results import Results
 
 PEERS = ("BC", "BCQ", "CQL")
 EVALUATION_SEED = 10_000
@@ -71,13 +71,15 @@ def trained(name: str, task: LoggedTask, quality: str, seed: int, args: argparse
 
 
 def policies(args: argparse.Namespace) -> Iterator[dict]:
-    (folder := args.output / "logs" / f"runs-{args.rows}-{args.updates}").mkdir(parents=True, exist_ok=True)
+    def measure(name: str, task: LoggedTask, quality: str, seed: int) -> dict[str, float]:
+        policy, seconds = trained(name, task, quality, seed, args)
+        return {"return": play(task.make(), policy, args.episodes, EVALUATION_SEED), "seconds": seconds}
+
+    results = Results(args.output / "logs" / f"runs-{args.rows}-{args.updates}")
     for seed, task, quality, name in itertools.product(args.seeds, args.tasks, args.qualities, args.agents):
-        if not (path := folder / f"{task}-{quality}-{name}-seed{seed}.json").exists():
-            policy, seconds = trained(name, TASKS[task], quality, seed, args)
-            figures = {"return": play(TASKS[task].make(), policy, args.episodes, EVALUATION_SEED), "seconds": seconds}
-            path.write_text(json.dumps({"task": task, "log": quality, "agent": name, "seed": seed} | figures))
-    return (json.loads(path.read_text()) for path in sorted(folder.glob("*.json")))
+        keys = {"task": task, "log": quality, "agent": name, "seed": seed}
+        results.add(f"{task}-{quality}-{name}-seed{seed}", keys, measure, name, TASKS[task], quality, seed)
+    yield from results.rows()
 
 
 def values(args: argparse.Namespace) -> Iterator[dict]:

@@ -6,7 +6,7 @@ the same command again to resume. The tasks of docs/results/exploration.md are r
 
 import argparse
 import copy
-import time
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from scipy.stats import trim_mean
 from kerashyper import HyperFQI, Preset
 from kerashyper.baselines import DoubleDQN
 from recipes.helpers.common import import_sb3, make_parser, run_name
+from recipes.helpers.results import Results
 from recipes.helpers.sb3_settings import SHORT_DQN, SHORT_PPO, ZOO_DQN
 from recipes.helpers.suite_tasks import OTHERS, SUITE, Task
 
@@ -116,18 +117,13 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--fraction", type=float, default=1.0, help="train for this share of each task's steps")
     args: argparse.Namespace = parser.parse_args(argv)
 
-    (folder := args.output / run_name(f"suite-{args.fraction:g}", args.settings)).mkdir(parents=True, exist_ok=True)
-    for seed in args.seeds:
-        for task_name in args.tasks:
-            task = tasks[task_name]._replace(steps=int(tasks[task_name].steps * args.fraction))
-            for name in args.agents:
-                if not (path := folder / f"run-{task_name}-{name}-{seed}.csv").exists():
-                    began, row = time.monotonic(), {"task": task_name, "steps": task.steps, "agent": name, "seed": seed}
-                    row |= {key: round(value, 4) for key, value in score(name, task, seed, dict(args.settings)).items()}
-                    pd.DataFrame([row]).to_csv(path, index=False)
-                    print(*row.values(), f"({time.monotonic() - began:.0f} s)", flush=True)
-    rows = pd.concat(map(pd.read_csv, sorted(folder.glob("run-*.csv"))))
-    rows.to_csv(folder / "results.csv", index=False)
+    results = Results(args.output / run_name(f"suite-{args.fraction:g}", args.settings))
+    for seed, task_name, name in itertools.product(args.seeds, args.tasks, args.agents):
+        task = tasks[task_name]._replace(steps=int(tasks[task_name].steps * args.fraction))
+        keys = {"task": task_name, "steps": task.steps, "agent": name, "seed": seed}
+        results.add(f"{task_name}-{name}-{seed}", keys, score, name, task, seed, dict(args.settings))
+    rows = pd.DataFrame(results.rows()).round(4)
+    rows.to_csv(results.folder / "results.csv", index=False)
     print(rows.pivot_table("return", "task", "agent").round(2).to_string())
     if "random" in rows.agent.values:
         scores = normalized(rows)

@@ -5,6 +5,7 @@ the mean over its 20 levels, after 1,000 episodes of each. Run the same command 
 """
 
 import argparse
+import itertools
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -15,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from recipes.helpers.common import AGENTS, make_parser, run_name
+from recipes.helpers.results import Results
 
 N_LEVELS, PERFECT_RETURN, GOOD_RETURN = 20, 700, 100
 
@@ -61,14 +63,12 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     args = parser.parse_args(argv)
 
-    (folder := args.output / run_name(f"swingup-{args.episodes}", args.settings)).mkdir(parents=True, exist_ok=True)
-    for level in args.levels:
-        for name in args.agents:
-            if not (path := folder / f"run-{name}-{level:02}-{args.seed}.csv").exists():
-                row = {"agent": name, "level": level, "seed": args.seed} | train(args, name, level)
-                pd.DataFrame([row]).round(3).to_csv(path, index=False)
-    rows = pd.concat(map(pd.read_csv, sorted(folder.glob("run-*.csv"))))
-    rows.to_csv(folder / "results.csv", index=False)
+    results = Results(args.output / run_name(f"swingup-{args.episodes}", args.settings))
+    for level, name in itertools.product(args.levels, args.agents):
+        keys = {"agent": name, "level": level, "seed": args.seed}
+        results.add(f"{name}-{level:02}-{args.seed}", keys, train, args, name, level)
+    rows = pd.DataFrame(results.rows()).round(3)
+    rows.to_csv(results.folder / "results.csv", index=False)
     print(rows.to_string(index=False), rows.groupby("agent").score.mean().round(2).to_string(), sep="\n")
 
 
