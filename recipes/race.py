@@ -5,14 +5,14 @@ same command again to resume ours. The plot shows every run that is in the outpu
 """
 
 import argparse
+import math
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from kerashyper import HyperFQI
+from kerashyper import HyperFQI, backend
 from kerashyper.agents import Agent
 from kerashyper.baselines import DoubleDQN
 from kerashyper.callbacks import Callback
@@ -42,10 +42,14 @@ class Clock(Callback):
             agent.stop()
 
 
+def stem_of(args: argparse.Namespace, name: str, game: str, seed: int) -> str:
+    return f"{game}-sticky{args.sticky:g}-{name}{f'-{backend.NAME}' if name in OURS else ''}-seed{seed}"
+
+
 def run_ours(args: argparse.Namespace, name: str, game: str, seed: int) -> tuple[pd.DataFrame, dict[str, float]]:
     clock = Clock(args.minutes, args.score)
     agent = OURS[name](f"ALE/{game}-v5", env_kwargs={"repeat_action_probability": args.sticky}, random_state=seed)
-    run = Run(args, "race", f"{game}-sticky{args.sticky:g}-{name}-seed{seed}", agent)
+    run = Run(args, "race", stem_of(args, name, game, seed), agent)
     agent = run.train(args.steps, every=500_000, callbacks=[clock])
     result = {"steps": agent.n_steps_, "minutes": agent.metadata_["minutes"]}
     run.finish(result := result | {"score": agent.score(episodes=args.episodes, seed=seed), "games": args.episodes})
@@ -82,19 +86,21 @@ def run_peer(args: argparse.Namespace, name: str, game: str, seed: int) -> tuple
     return games, result | {"score": games.score.tail(WINDOW).mean(), "games": min(len(games), WINDOW)}
 
 
-def plot(games: pd.DataFrame, path: Path) -> None:
-    figure = Figure((6 * games.game.nunique(), 3.6), layout="constrained")
+def plot(games: pd.DataFrame) -> Figure:
+    panels = games.groupby(["game", "sticky"])
+    n_columns, n_rows = min(len(panels), 3), math.ceil(len(panels) / 3)
+    figure = Figure((6 * n_columns, 3.6 * n_rows), layout="constrained")
     colours = {agent: f"C{number}" for number, agent in enumerate(sorted(games.agent.unique()))}
-    for ax, (game, rows) in zip(
-        figure.subplots(1, games.game.nunique(), squeeze=False)[0], games.groupby("game"), strict=True
-    ):
+    for number, ((game, sticky), rows) in enumerate(panels, 1):
+        ax = figure.add_subplot(n_rows, n_columns, number)
         for (agent, _), run in rows.groupby(["agent", "seed"]):
             label = None if agent in ax.get_legend_handles_labels()[1] else agent
             ax.plot(run.minutes, run.score.rolling(WINDOW, 1).mean(), color=colours[agent], label=label, linewidth=1.2)
-        ax.set(title=game, xlabel="minutes", ylabel=f"mean of the last {WINDOW} training games")
+        title = f"{game}, {'with' if sticky else 'without'} sticky actions"
+        ax.set(title=title, xlabel="minutes", ylabel=f"mean of the last {WINDOW} training games")
         ax.grid(alpha=0.3)
         ax.legend()
-    figure.savefig(path, dpi=90)
+    return figure
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -116,14 +122,16 @@ def main(argv: list[str] | None = None) -> None:
         for seed in args.seeds:
             for name in args.agents:
                 games, result = (run_ours if name in OURS else run_peer)(args, name, game, seed)
-                label = " ".join([name, *(f"{key}={value}" for key, value in args.settings if name in OURS)])
+                settings = args.settings if name in OURS else []
+                label = f"{name} on {backend.NAME}" if name in OURS else name
+                label = " ".join([label, *(f"{key}={value}" for key, value in settings)])
                 keys = {"game": game, "sticky": args.sticky, "agent": label, "seed": seed}
-                stem = run_name(f"{game}-sticky{args.sticky:g}-{name}-seed{seed}", args.settings)
+                stem = run_name(stem_of(args, name, game, seed), settings)
                 games.round(2).assign(**keys).to_csv(folder / f"games-{stem}.csv", index=False)
                 pd.DataFrame([keys | result]).round(2).to_csv(folder / f"result-{stem}.csv", index=False)
     print(pd.concat(map(pd.read_csv, sorted(folder.glob("result-*.csv")))).to_string(index=False))
     if len(games := pd.concat(map(pd.read_csv, sorted(folder.glob("games-*.csv"))))):
-        plot(games, folder / "curves.png")
+        plot(games).savefig(folder / "curves.png", dpi=90)
         print(f"Each game and the plot are in {folder}")
 
 

@@ -4,6 +4,8 @@ Both get the same torso, batch size and schedule of one update a step. Each trai
 on one core. After a warm-up they take turns, so that a busy machine slows all alike, and a ratio is the median
 over the turns. Start-up is the time from starting Python to the end of the first update. Run the same command
 again to resume.
+
+`--work pictures` times the defaults instead, as they are in a long run: Pong on each backend, and two other envs.
 """
 
 import argparse
@@ -21,7 +23,7 @@ import psutil
 
 SB3, BACKENDS = "SB3", ("jax", "tensorflow", "torch")
 ONE_THREAD = ("PJRT_NPROC", "OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
-SEA = "kerashyper/DeepSea-v0"
+SEA, CATCH = "kerashyper/DeepSea-v0", "recipes.helpers.picture_task:DrawnCatch-v0"
 
 
 class Work(NamedTuple):
@@ -31,6 +33,7 @@ class Work(NamedTuple):
     batch_size: int = 64
     updates_per_call: int = 8
     stored: int = 0  # Steps that are put in replay before any timing.
+    has_defaults: bool = False
 
 
 WORKS = {
@@ -44,17 +47,28 @@ SCALING = {
     "CartPole, 50,000 stored": Work("CartPole-v1", {}, stored=50_000),
     "CartPole, 500,000 stored": Work("CartPole-v1", {}, stored=500_000),
 }
+PICTURES = {
+    "Pong": Work("ALE/Pong-v5", {}, has_defaults=True),
+    "Catch, 4 grey frames of 84 × 84": Work(CATCH, {"side": 84, "frames": 4}, has_defaults=True),
+    "Catch, RGB of 96 × 96": Work(CATCH, {"side": 96}, has_defaults=True),
+}
+ALL_WORK = [*WORKS, "scaling", "pictures"]
 
 
 def our_trainer(work: Work, settings: dict[str, Any]) -> tuple[Callable[[int], Any], Callable[[Any], Any], Any]:
     from kerashyper import HyperFQI
+    from recipes.helpers.common import at_full_speed
 
     schedule: dict[str, Any] = {"batch_size": work.batch_size, "updates_per_call": work.updates_per_call, **settings}
-    if work.env_id.startswith("ALE/"):
+    if work.has_defaults:
+        schedule = settings
+    elif work.env_id.startswith("ALE/"):
         schedule |= {"preset": "paper", "double_q": False, "average_over": 1000}  # The peer's torso and schedule.
     starts = max(work.learning_starts, work.stored)
     agent = HyperFQI(work.env_id, env_kwargs=work.env_kwargs, learning_starts=starts, random_state=0, **schedule)
     agent.fit(steps=0, verbose=False)
+    if work.has_defaults:
+        at_full_speed(agent)
     # Reading the loss waits for the device.
     return (lambda steps: agent.partial_fit(steps=steps, verbose=False).loss_, agent.act, agent.observation_space_)
 
@@ -177,9 +191,18 @@ def compare(entries: dict[str, tuple[str, Work]], args: argparse.Namespace) -> l
     return rows
 
 
+def entries_of(name: str, backends: list[str]) -> dict[str, tuple[str, Work]]:
+    """Each entry's trainer and work."""
+    if name in WORKS:
+        return {f"{name}, {trainer}": (trainer, WORKS[name]) for trainer in (SB3, *backends)}
+    works = SCALING if name == "scaling" else PICTURES
+    pairs = [(label, trainer) for label in works for trainer in (backends if label == "Pong" else backends[:1])]
+    return {f"{label}, {trainer}": (trainer, works[label]) for label, trainer in pairs}
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--work", nargs="+", choices=[*WORKS, "scaling"], default=[*WORKS, "scaling"])
+    parser.add_argument("--work", nargs="+", choices=ALL_WORK, default=ALL_WORK)
     parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=BACKENDS)
     parser.add_argument("--batch-size", type=int, help="for both trainers (default: ours, 64 or 32 on Pong)")
     parser.add_argument("--turns", type=int, default=7, help="default: %(default)s")
@@ -192,14 +215,10 @@ def main(argv: list[str] | None = None) -> None:
 
     print(f"{'':<40}{'steps/s':>9}{'ratio (range)':>22}{'act µs':>9}{'start-up s':>12}{'peak MB':>9}")
     for name in args.work:
-        if name == "scaling":
-            entries = {f"{label}, {args.backends[0]}": (args.backends[0], work) for label, work in SCALING.items()}
-        else:
-            entries = {f"{name}, {trainer}": (trainer, WORKS[name]) for trainer in (SB3, *args.backends)}
         options = "-".join(map(str, [*args.backends, args.batch_size or "default", args.turns, args.seconds]))
         path = args.output / "speed" / f"{name}-{options}.json"
         if not path.exists():
-            rows = compare(entries, args)
+            rows = compare(entries_of(name, args.backends), args)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(rows, indent=1))
         for row in json.loads(path.read_text()):

@@ -59,6 +59,7 @@ def test_a_race_notes_each_games_minute_resumes_and_draws_the_peers_too():
     assert ours.minutes.is_monotonic_increasing
     assert 2 <= len(theirs) < 7  # Whole games, not lives.
     assert Path("runs/race/curves.png").exists()
+    assert (ours.agent[0], theirs.agent[0]) == ("HyperFQI on jax preset=frugal learning_starts=9999", "SB3-DQN")
 
 
 def test_a_study_goes_on_from_a_single_runs_checkpoint_and_reports(capsys):
@@ -93,3 +94,12 @@ def test_a_study_goes_on_from_a_single_runs_checkpoint_and_reports(capsys):
     report = capsys.readouterr().out
     assert "HyperFQI (published)" in report
     assert printed.endswith(report)
+
+
+def test_a_race_draws_games_with_and_without_sticky_actions_apart():
+    rows = {"sticky": [0.25, 0, 0.25, 0], "minutes": [1, 1, 2, 2], "score": [-21, 1, -19, 5]}
+    panels = race.plot(pd.DataFrame(rows).assign(game="Pong", agent="HyperFQI", seed=0)).axes
+    assert {panel.get_title(): panel.lines[0].get_ydata().tolist() for panel in panels} == {
+        "Pong, without sticky actions": [1, 3],
+        "Pong, with sticky actions": [-21, -20],
+    }

@@ -9,6 +9,7 @@ from mlflow import MlflowClient
 
 from kerashyper import load
 from recipes import check_device, classic, control, deep_sea, deep_sea_study, service, speed, suite, swingup, tabular
+from recipes.helpers.picture_task import drawn_catch
 from recipes.helpers.sparse_tasks import MOVES, Maze, winding
 
 
@@ -105,6 +106,22 @@ def test_speed_reports_both_trainers():
     assert ours["ratio"] == pytest.approx(ours["steps_per_s"] / peer["steps_per_s"], abs=0.01)
 
 
+def test_the_timing_of_pictures_has_the_default_network_and_the_schedule_of_a_long_run():
+    entries = speed.entries_of("pictures", ["torch", "jax"])
+    assert [trainer for trainer, _ in entries.values()] == ["torch", "jax", "torch", "torch"]
+    train, act, space = speed.our_trainer(entries["Catch, RGB of 96 × 96, torch"][1], {})
+    train(1)
+    settings = act.__self__.settings_
+    assert (space.shape, settings["batch_size"], settings["updates_per_step"]) == ((96, 96, 3), 32, 1 / 8)
+
+
+def test_catch_is_drawn_with_a_ball_at_the_top_and_a_paddle_at_the_bottom():
+    screen, _ = drawn_catch(20).reset(seed=0)
+    assert (screen[18:, 8:12] == [230, 140, 40]).all()
+    assert screen.any(axis=2).sum(axis=1).tolist() == [4, 4] + [0] * 16 + [4, 4]
+    assert drawn_catch(20, frames=4).reset(seed=0)[0].shape == (4, 20, 20)
+
+
 def test_two_workers_serve_new_models_without_an_error_and_log_true_propensities(capsys):
     service.main(["--requests", "4000", "--seconds-a-model", "0.3"])
     report = {name: float(value) for name, value in (line.split(": ") for line in capsys.readouterr().out.splitlines())}
@@ -131,7 +148,9 @@ def test_the_suite_scores_from_random_play_to_the_best_rival(capsys):
     suite.main(options), suite.main(options)
     figures = suite.score("HyperFQI", suite.SUITE["Lock"]._replace(steps=5), 0, {"memory": 2})
     assert figures["return"] == pytest.approx(0.05)
-    assert capsys.readouterr().out.count("Stock 15 ") == len(pd.read_csv("runs/suite-0.001/results.csv")) == 3
+    assert (
+        capsys.readouterr().out.count('"Stock", "steps": 15,') == len(pd.read_csv("runs/suite-0.001/results.csv")) == 3
+    )
 
 
 @pytest.mark.parametrize(("terminated", "value"), [(True, 4 + 2 / 2), (False, 4 + 2 / 2 + 2 / 4 * 2)])
