@@ -57,7 +57,6 @@ ALL_WORK = [*WORKS, "scaling", "pictures"]
 
 def our_trainer(work: Work, settings: dict[str, Any]) -> tuple[Callable[[int], Any], Callable[[Any], Any], Any]:
     from kerashyper import HyperFQI
-    from recipes.helpers.common import at_full_speed
 
     schedule: dict[str, Any] = {"batch_size": work.batch_size, "updates_per_call": work.updates_per_call, **settings}
     if work.has_defaults:
@@ -68,6 +67,9 @@ def our_trainer(work: Work, settings: dict[str, Any]) -> tuple[Callable[[int], A
     agent = HyperFQI(work.env_id, env_kwargs=work.env_kwargs, learning_starts=starts, random_state=0, **schedule)
     agent.fit(steps=0, verbose=False)
     if work.has_defaults:
+        # Imported here, so that it is no part of the start-up and memory that are compared with the peer's.
+        from recipes.helpers.common import at_full_speed
+
         at_full_speed(agent)
     # Reading the loss waits for the device.
     return (lambda steps: agent.partial_fit(steps=steps, verbose=False).loss_, agent.act, agent.observation_space_)
