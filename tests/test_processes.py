@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import joblib
 import keras
 import numpy as np
 import pytest
@@ -121,3 +122,25 @@ def test_choice_of_backend(variable, in_file, installed, expected, monkeypatch):
     choice.choose_backend()
     assert os.environ["KERAS_BACKEND"] == expected
     assert json.loads(Path("keras.json").read_text())["backend"] == (in_file or expected)
+
+
+COUNT_THREADS = """
+import os
+from pathlib import Path
+
+if not os.environ["PJRT_NPROC"]:
+    del os.environ["PJRT_NPROC"]
+import kerashyper
+
+kerashyper.HyperFQI("CartPole-v1").fit(steps=1, verbose=False)
+names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+print(sum("XLAEigen" in name for name in names), os.environ.get("PJRT_NPROC"))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the threads' names from /proc")
+@pytest.mark.parametrize("asked", ["", "3"])
+def test_jax_leaves_a_core_to_the_emulators_unless_told_otherwise(asked):
+    n_threads, left_set = run_python(COUNT_THREADS, KERAS_BACKEND="jax", PJRT_NPROC=asked).split()
+    assert int(n_threads) == int(asked or max(joblib.cpu_count() - 1, 1))
+    assert left_set == (asked or "None")
