@@ -16,7 +16,7 @@ import gymnasium
 import numpy as np
 import pandas as pd
 
-from recipes.helpers.common import AGENTS, import_sb3, make_parser, run_name
+from recipes.helpers.common import AGENTS, import_sb3, make_parser, run_label, run_name
 from recipes.helpers.control_tasks import Shelves, SparseSwingUp
 from recipes.helpers.results import Results
 
@@ -30,6 +30,7 @@ class Task:
     steps: int
     mark: float = np.inf
     sac: dict[str, Any] = field(default_factory=dict)  # Where its zoo departs from its defaults.
+    is_continuous: bool = True  # SAC takes no other actions.
 
     def make(self) -> gymnasium.Env:
         return gymnasium.make(self.env) if isinstance(self.env, str) else self.env()
@@ -51,7 +52,7 @@ TASKS = {
         "LunarLanderContinuous-v3", 200_000, 200, _SAC_LANDER | {"policy_kwargs": {"net_arch": [400, 300]}}
     ),
     "SparseSwingUp": Task(SparseSwingUp, 20_000, 100, {"learning_rate": 1e-3}),
-    "Shelves": Task(Shelves, 30_000),
+    "Shelves": Task(Shelves, 30_000, is_continuous=False),
     "Reacher": Task("Reacher-v5", 50_000),
     "InvertedDoublePendulum": Task("InvertedDoublePendulum-v5", 50_000, 9100),
 }
@@ -112,10 +113,10 @@ def main(argv: list[str] | None = None) -> None:
     results = Results(args.output / "control")
     for task_name, name, seed in itertools.product(args.tasks, args.agents, args.seeds):
         task, settings = TASKS[task_name], args.settings if name in AGENTS else []
-        if name != SAC or isinstance(task.make().action_space, gymnasium.spaces.Box):
+        if name != SAC or task.is_continuous:
             stem = run_name(f"{task_name}-{args.fraction:g}-{name}-seed{seed}", settings)
-            label = " ".join([name, *(f"{key}={value}" for key, value in settings)])
-            results.add(stem, {"task": task_name, "agent": label, "seed": seed}, run, name, task, seed, args)
+            keys = {"task": task_name, "agent": run_label(name, settings), "seed": seed}
+            results.add(stem, keys, run, name, task, seed, args)
     table = pd.DataFrame(results.rows()).round(1)
     table.to_csv(results.folder / "results.csv", index=False)
     print(table.drop(columns="seed").groupby(["task", "agent"]).median().to_string())

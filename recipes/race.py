@@ -17,7 +17,7 @@ from kerashyper.agents import Agent
 from kerashyper.baselines import DoubleDQN
 from kerashyper.callbacks import Callback
 from recipes.helpers import atari_video
-from recipes.helpers.common import Run, import_sb3, make_parser, run_name
+from recipes.helpers.common import Run, import_sb3, make_parser, run_label, run_name
 
 OURS = {"HyperFQI": HyperFQI, "DoubleDQN": DoubleDQN}
 PEERS = ("SB3-DQN", "SB3-PPO")
@@ -123,8 +123,7 @@ def main(argv: list[str] | None = None) -> None:
             for name in args.agents:
                 games, result = (run_ours if name in OURS else run_peer)(args, name, game, seed)
                 settings = args.settings if name in OURS else []
-                label = f"{name} on {backend.NAME}" if name in OURS else name
-                label = " ".join([label, *(f"{key}={value}" for key, value in settings)])
+                label = run_label(f"{name} on {backend.NAME}" if name in OURS else name, settings)
                 keys = {"game": game, "sticky": args.sticky, "agent": label, "seed": seed}
                 stem = run_name(stem_of(args, name, game, seed), settings)
                 games.round(2).assign(**keys).to_csv(folder / f"games-{stem}.csv", index=False)

@@ -34,6 +34,7 @@ class Work(NamedTuple):
     updates_per_call: int = 8
     stored: int = 0  # Steps that are put in replay before any timing.
     has_defaults: bool = False
+    on_each_backend: bool = False  # Where works are compared with each other, most run on the first backend alone.
 
 
 WORKS = {
@@ -48,7 +49,7 @@ SCALING = {
     "CartPole, 500,000 stored": Work("CartPole-v1", {}, stored=500_000),
 }
 PICTURES = {
-    "Pong": Work("ALE/Pong-v5", {}, has_defaults=True),
+    "Pong": Work("ALE/Pong-v5", {}, has_defaults=True, on_each_backend=True),
     "Catch, 4 grey frames of 84 × 84": Work(CATCH, {"side": 84, "frames": 4}, has_defaults=True),
     "Catch, RGB of 96 × 96": Work(CATCH, {"side": 96}, has_defaults=True),
 }
@@ -198,8 +199,11 @@ def entries_of(name: str, backends: list[str]) -> dict[str, tuple[str, Work]]:
     if name in WORKS:
         return {f"{name}, {trainer}": (trainer, WORKS[name]) for trainer in (SB3, *backends)}
     works = SCALING if name == "scaling" else PICTURES
-    pairs = [(label, trainer) for label in works for trainer in (backends if label == "Pong" else backends[:1])]
-    return {f"{label}, {trainer}": (trainer, works[label]) for label, trainer in pairs}
+    return {
+        f"{label}, {trainer}": (trainer, work)
+        for label, work in works.items()
+        for trainer in (backends if work.on_each_backend else backends[:1])
+    }
 
 
 def main(argv: list[str] | None = None) -> None:

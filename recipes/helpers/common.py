@@ -6,7 +6,7 @@ import csv
 import hashlib
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,11 @@ def at_full_speed(agent: Any) -> Any:
 
 def run_name(name: str, settings: list[tuple[str, Any]]) -> str:
     return f"{name}-{hashlib.sha256(repr(sorted(settings)).encode()).hexdigest()[:6]}" if settings else name
+
+
+def run_label(name: str, settings: Iterable[tuple[str, Any]]) -> str:
+    """A name for tables and plots, where `run_name` is one for files."""
+    return " ".join([name, *(f"{key}={value}" for key, value in settings)])
 
 
 class Run:

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from kerashyper import checks
 from kerashyper.agents import Agent
 from kerashyper.experiments import Sweep
-from recipes.helpers.common import make_parser
+from recipes.helpers.common import make_parser, run_label
 
 
 def make_sweep_parser(description: str | None) -> argparse.ArgumentParser:
@@ -28,7 +28,7 @@ def with_settings(agents: dict[str, Agent], settings: list[tuple[str, Any]]) -> 
     changed = {}
     for label, agent in agents.items():
         own = {name: value for name, value in sorted(dict(settings).items()) if name in agent.get_params()}
-        changed[" ".join([label, *(f"{name}={value}" for name, value in own.items())])] = clone(agent).set_params(**own)
+        changed[run_label(label, own.items())] = clone(agent).set_params(**own)
     return changed
 
 
