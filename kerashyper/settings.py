@@ -251,14 +251,16 @@ _ON_GPU = {
     "target_period": 24,
     "replay_on_device": True,
 }
+# No resets: a network this small needs some 20,000 steps to recover from each.
 _FRUGAL = {
-    "n_step": Schedule(10, 3, 10_000),
-    "gamma": Schedule(0.97, 0.995, 10_000),
-    "learning_rate": 3e-4,
+    "n_step": Schedule(10, 5, 20_000),
+    "gamma": 0.97,
+    "learning_rate": Schedule(3e-4, 5e-5, 100_000),
     "updates_per_step": 1.0,
     "updates_per_call": 4,
     "recency": 1.0,
-    "reset_period": 40_000,
+    "double_q": True,
+    "average_over": 3000,
     "shift": 3,
 }
 _PLANNED = {
