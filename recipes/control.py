@@ -30,7 +30,6 @@ class Task:
     steps: int
     mark: float = np.inf
     sac: dict[str, Any] = field(default_factory=dict)  # Where its zoo departs from its defaults.
-    is_continuous: bool = True  # SAC takes no other actions.
 
     def make(self) -> gymnasium.Env:
         return gymnasium.make(self.env) if isinstance(self.env, str) else self.env()
@@ -52,7 +51,7 @@ TASKS = {
         "LunarLanderContinuous-v3", 200_000, 200, _SAC_LANDER | {"policy_kwargs": {"net_arch": [400, 300]}}
     ),
     "SparseSwingUp": Task(SparseSwingUp, 20_000, 100, {"learning_rate": 1e-3}),
-    "Shelves": Task(Shelves, 30_000, is_continuous=False),
+    "Shelves": Task(Shelves, 30_000),
     "Reacher": Task("Reacher-v5", 50_000),
     "InvertedDoublePendulum": Task("InvertedDoublePendulum-v5", 50_000, 9100),
 }
@@ -113,7 +112,7 @@ def main(argv: list[str] | None = None) -> None:
     results = Results(args.output / "control")
     for task_name, name, seed in itertools.product(args.tasks, args.agents, args.seeds):
         task, settings = TASKS[task_name], args.settings if name in AGENTS else []
-        if name != SAC or task.is_continuous:
+        if name != SAC or isinstance(task.make().action_space, gymnasium.spaces.Box):
             stem = run_name(f"{task_name}-{args.fraction:g}-{name}-seed{seed}", settings)
             keys = {"task": task_name, "agent": run_label(name, settings), "seed": seed}
             results.add(stem, keys, run, name, task, seed, args)
