@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 
 from kerashyper import backend, release
 
-FORMAT, VERSION = "kerashyper", 8
+FORMAT, VERSION = "kerashyper", 9
 MANIFEST, DIGEST = "manifest.json", "manifest.sha256"
 CHUNK_BYTES = 1 << 22
 FilePath = str | os.PathLike[str]

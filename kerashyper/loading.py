@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 
-from kerashyper import baselines, checks
+from kerashyper import baselines, checks, migrations
 from kerashyper.agents import HyperFQI, TabularHyperFQI
 from kerashyper.archive import FilePath, Reader, reading
 from kerashyper.bandits import HyperBandit, LinearHyperBandit
@@ -45,6 +45,7 @@ def load(
     """
     source = None if env is None else EnvSource(env)
     with Path(path).expanduser().open("rb") as file, reading(file, str(path)) as reader:
+        migrations.upgrade_settings(reader)
         manifest, config = reader.manifest, reader.manifest["fitted"]["torso"]
         kind, params = _class_of(manifest, custom_objects or {}), from_json(manifest["params"])
         if config is not None:

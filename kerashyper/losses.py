@@ -11,6 +11,7 @@ from kerashyper import checks
 from kerashyper.backend import Tensor
 from kerashyper.indices import INDEX_NAMES, IndexDistribution, unit_vectors
 
+WIDEST_GAP = 2.0  # In the network's units. Beyond it, a gap is plain enough as it is.
 FEW_ACTIONS = 8  # Up to here, XLA is faster with a product and a sum than with a batch of matrix products.
 
 
@@ -101,15 +102,15 @@ def soft_best(values: Tensor, temperature: Tensor, sizes: tuple[int, ...]) -> Te
     return temperature * sum(ops.sum(best, axis=-1) for best in bests) / len(sizes)
 
 
-def add_bonus(coefficients: Tensor, size: float, threshold: float) -> Tensor:
-    """Add size · max(‖m‖ - threshold, 0) to each μ.
+def narrowing(means: Tensor, share: float, sizes: tuple[int, ...]) -> Tensor:
+    """What to add to a network's outputs, whose gaps to the best are widened, to make them values: (batch, n).
 
-    A network never fits m exactly, and without the threshold what is left at each familiar step would add up,
-    along a long path, to more than the bonus of the one unfamiliar step at its end.
+    Learning through this, with no gradient, is clipped advantage learning (Bellemare and others, 2016). A wasted step
+    loses only 1 - γ of a value, which is within a network's error unless the network holds that gap magnified.
     """
-    mean, spread = coefficients[..., :1], coefficients[..., 1:]
-    length = ops.sqrt(ops.sum(spread * spread, axis=-1, keepdims=True))
-    return ops.concatenate([mean + size * ops.relu(length - threshold), spread], axis=-1)
+    gaps = [ops.max(group, axis=-1, keepdims=True) - group for group in by_dimension(means, sizes)]
+    gaps = [ops.reshape(each, (-1, each.shape[1] * each.shape[2])) for each in gaps]
+    return share * ops.minimum(gaps[0] if len(gaps) == 1 else ops.concatenate(gaps, axis=1), WIDEST_GAP)
 
 
 @keras.saving.register_keras_serializable(package="kerashyper")

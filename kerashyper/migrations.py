@@ -1,9 +1,8 @@
-"""Opening files of format versions 1 and 2, which hold weights by position and finished n-step returns.
+"""Opening files of older format versions. Versions 1 and 2 hold weights by position and finished n-step returns.
 
-Each function is given a new state of the saved shape. It fills the replay, and leaves the rest for `restore` to read.
+`upgrade_agent` and `upgrade_bandit` are given a new state of the saved shape, and leave it for `restore` to read.
 """
 
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,60 @@ import numpy as np
 from kerashyper.archive import Arrays, Reader
 from kerashyper.learner import Learner
 from kerashyper.replay import Replay, Seen
-from kerashyper.scaling import RewardScale
+from kerashyper.settings import EXPLORE_PATIENCE, PATIENCE
+
+_REMOVED_IN_9 = (
+    *("bonus", "bonus_threshold", "boldness", "cap_values", "centre_rewards", "end_reward_share"),
+    *("optimistic_target", "planning", "relative_noise", "table_boost", "warm_up_repeat"),
+)
+_NEWER_COUNTERS = {"n_logged": 0, "n_forgotten": 0, "return_spread": 1.0, "randomness": 1.0, "typical_spread": 0.0}
+
+
+def upgrade_settings(reader: Reader) -> None:
+    """The explorer replaces HyperFQI's planner or optimistic target, except in the paper's preset and after a log."""
+    manifest = reader.manifest
+    settings, params = manifest["fitted"].get("settings", {}), manifest["params"]
+    if manifest["version"] >= 9 or "optimistic_target" not in settings or "patience" in settings:
+        return
+    preset = params["preset"]["kerashyper.Preset"] if isinstance(params["preset"], dict) else {"name": params["preset"]}
+    explores = "index" in params and preset["name"] != "paper" and not manifest["fitted"]["counters"].get("n_logged")
+    if explores:
+        settings["target_index"] = "mean"
+    settings["patience"] = explores * (EXPLORE_PATIENCE if preset["name"] == "explore" else PATIENCE)
+    if settings.get("fourier_features") and "frozen/torso/waves/kernel" not in reader.names("learner"):
+        settings["fourier_features"] = 0  # Only the narrowest vectors had any.
+    for name in _REMOVED_IN_9:
+        params.pop(name, None)
+        preset.pop(name, None)
 
 
 def upgrade_agent(reader: Reader, learner: Learner, replay: Replay) -> None:
+    if (version := reader.manifest["version"]) < 3:
+        _upgrade_version_2(reader, learner, replay)
+    if version < 9:
+        _upgrade_version_8(reader)
+
+
+def _upgrade_version_8(reader: Reader) -> None:
+    """The planner's tables are left unread. The explorer makes its own from the replay, at the next update."""
+    saved = reader.manifest["fitted"]
+    settings, counters = saved["settings"], saved["counters"]
+    # As if an episode had terminated, so that a centre of 0 stays there.
+    scale = {"unit": saved["reward_scale"]["unit"], "has_rewards": True, "has_terminated": True}
+    saved["normalizer"] = saved["value_scale"] if settings.get("centre_rewards") else scale
+    if settings["reward_scale"] != "auto":
+        saved["normalizer"]["unit"] = settings["reward_scale"]
+    saved["counters"] = (
+        _NEWER_COUNTERS | {"log_digest": "", "next_greedy_at": 0, "value_error": 0.0} | counters | {"next_review_at": 0}
+    )
+    saved["explorer"] = None
+    if settings.get("fourier_features"):
+        # The waves read the squashed features alone.
+        arrays, name = _group(reader, "learner"), "frozen/torso/waves/kernel"
+        reader.migrated["learner"] = arrays | {name: np.vstack([arrays[name], 0 * arrays[name]])}
+
+
+def _upgrade_version_2(reader: Reader, learner: Learner, replay: Replay) -> None:
     saved, step = reader.manifest["fitted"], learner.step
     counters, old = saved["counters"], _group(reader, "learner")
     arrays = _named(learner, learner.network.non_trainable_weights, old)
@@ -29,9 +78,11 @@ def upgrade_agent(reader: Reader, learner: Learner, replay: Replay) -> None:
     scaler = _group(reader, "scaler")
     reader.migrated["learner"] = arrays | {f"frozen/scaler/{name}": array for name, array in scaler.items()}
 
-    rewards = RewardScale(**saved["reward_scale"])
-    rewards.follow_largest()
-    saved |= {"counters": counters["trainer"] | counters["indices"], "reward_scale": asdict(rewards), "replay": None}
+    seen = saved["reward_scale"]
+    largest = max(seen["largest_on_the_way"], seen["largest_at_the_end"])
+    expects_more = seen["has_free_steps"] and seen["prize"] <= seen["largest_on_the_way"]
+    unit = max(largest, 1.0) if expects_more else largest or 1.0
+    saved |= {"counters": counters["trainer"] | counters["indices"], "reward_scale": {"unit": unit}, "replay": None}
     if "replay" in counters:
         rows = _group(reader, "replay")
         if scaler and counters["trainer"]["calibrated"]:

@@ -25,7 +25,7 @@ class Seen:
     allowed: np.ndarray | None = None
     prior: np.ndarray | None = None
     coefficients: np.ndarray | None = None
-    cell: tuple[object, int] | None = None  # The grid that it was last looked up in, and its key there.
+    cell: tuple[object, int] | None = None  # The layout that it was last looked up in, and its cell there.
 
 
 class Batch(NamedTuple):
@@ -42,7 +42,7 @@ class Batch(NamedTuple):
     next_priors: Tensor = None  # (actions, 1 + M)
     target_indices: Tensor = None  # (n, 1 + M), each with a leading 1.
     loss_indices: Tensor = None  # (loss_samples, 1 + M)
-    start_priors: Tensor = None  # (actions, 1 + M): for every action, where learning is cautious.
+    start_priors: Tensor = None  # (actions, 1 + M): in place of `priors`, where the loss compares the actions.
     bounds: Tensor = None  # (2,): the least and the most that the next state counts as worth.
 
 
@@ -129,17 +129,19 @@ class Replay:
         arrival: Seen | None = None,
         terminal: bool = True,
         previous: int = 0,
+        joins: bool = True,
     ) -> int:
         """Store a step, and return its serial. `previous` is the serial of the step that arrived at `start`.
 
         No return passes a `terminal` step. It needs no `arrival`, unless the episode goes on after a lost life.
+        Unless it `joins` them, the returns of earlier steps end before this one.
         """
         self._make_room()
         steps, serial, slot = self.steps, self.n_steps + 1, self.n_steps % self.capacity
         if previous > max(serial - self.capacity, 0):
             before = (previous - 1) % self.capacity
             row = steps["arrival"][before]
-            if not steps["terminal"][before]:
+            if joins and not steps["terminal"][before]:
                 steps["successor"][before] = slot
         else:
             row = self._store(start)
@@ -254,7 +256,9 @@ class Replay:
         actions = self.layout.decoupled.weights(actions) if self.layout.decoupled else actions
         return Batch(self.observations_at(starts, by_row), actions, rewards[..., None], perturbations)
 
-    def transitions_at(self, slots: np.ndarray, n_step: int, gamma: float, by_row: bool = False) -> Batch:
+    def transitions_at(
+        self, slots: np.ndarray, n_step: int, gamma: float, by_row: bool = False, all_priors: bool = False
+    ) -> Batch:
         """Those steps with the next `n_step` - 1 of each, or as many as there are."""
         steps, batch = self.steps, self.steps_at(slots, by_row)
         last, returns, discounts = slots, batch.returns[..., 0], np.full(slots.shape, gamma)
@@ -271,6 +275,10 @@ class Replay:
         )
         if (priors := self.rows.get("prior")) is None:
             return batch
+        if all_priors:
+            return batch._replace(
+                start_priors=priors.take(steps["start"].take(slots), 0), next_priors=priors.take(arrivals, 0)
+            )
         if self.layout.decoupled:
             taken = np.matmul(batch.actions[..., None, :], priors.take(steps["start"].take(slots), 0))[..., 0, :]
         else:

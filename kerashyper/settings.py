@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from kerashyper import backend, checks
-from kerashyper.envs.actions import DEFAULT_BINS, Actions, DecoupledActions
+from kerashyper.envs.actions import DEFAULT_BINS
 from kerashyper.envs.observations import Part
 from kerashyper.indices import INDEX_NAMES
 from kerashyper.schedules import Schedule, value_at
 
 PRESETS = ("auto", "explore", "frugal", "paper")
 NATURE_MIN_SIDE = 36  # The smallest picture that the three Nature convolutions accept.
+PATIENCE, EXPLORE_PATIENCE = 1000.0, 30_000.0
 DEFAULT_REPLAY_BYTES = 3.9e9
 SCHEDULED = ("gamma", "n_step", "learning_rate", "updates_per_step")  # None is a constant of the compiled step.
 
@@ -43,14 +44,10 @@ class Settings:
     resample: str = _setting("episode", checks.choice, options=("episode", "step", "reset"))
     target_index: str = _setting("independent", checks.choice, options=("independent", "acting", "mean"))
     optimism: int = _setting(1, checks.whole, high=1024)
-    optimistic_target: bool = _setting(True, checks.flag)
     loss_samples: int = _setting(0, checks.whole, low=0, high=4096)
     prior_scale: float = _setting(10.0, checks.number, fixed=True)
     posterior_scale: float = _setting(1.0, checks.positive, fixed=True)
     noise_scale: float = _setting(0.0, checks.number)
-    relative_noise: float = _setting(0.0, checks.number)
-    bonus: float = _setting(0.0, checks.number)
-    bonus_threshold: float = _setting(0.18, checks.number)
     weight_penalty: float = _setting(0.0, checks.number)
     caution: float = _setting(0.015, checks.number)
     epsilon: float = _setting(0.0, checks.number, high=1)
@@ -59,18 +56,15 @@ class Settings:
     n_step: int = _setting(1, checks.whole, high=1000)
     double_q: bool = _setting(True, checks.flag)
     learning_rate: float = _setting(1e-3, checks.positive)
-    table_boost: float = _setting(1.0, checks.positive)
     adam_epsilon: float = _setting(1.5e-4, checks.positive)
     recency: float = _setting(1.0, checks.number, low=1, high=100)
     batch_size: int = _setting(128, checks.whole, high=65_536)
     buffer_size: int = _setting(1_000_000, checks.whole, fixed=True, high=2**31 - 1)
     learning_starts: int = _setting(128, checks.whole, low=0)
-    warm_up_repeat: float = _setting(0.0, checks.number, high=1)
     updates_per_step: float = _setting(1.0, checks.number, high=1000)
     updates_per_call: int = _setting(4, checks.whole, high=64)
     target_period: int = _setting(4, checks.whole)
     target_rate: float = _setting(1.0, checks.number, low=1e-6, high=1)
-    cap_values: bool = _setting(False, checks.flag)
     average_over: int = _setting(0, checks.whole, fixed=True, low=0)
     layer_norm: bool = _setting(False, checks.flag, fixed=True)
     dueling: bool = _setting(False, checks.flag, fixed=True)
@@ -78,7 +72,6 @@ class Settings:
     scale_observations: bool = _setting(False, checks.flag, fixed=True)
     scale_prior: bool = _setting(False, checks.flag, fixed=True)
     reward_scale: str | float = _setting(1.0, _auto_or_positive, fixed=True)
-    end_reward_share: float = _setting(1.0, checks.number, fixed=True, low=1e-6, high=1)
     clip_rewards: bool = _setting(False, checks.flag, fixed=True)
     life_loss_is_terminal: bool = _setting(False, checks.flag, fixed=True)
     mixed_precision: bool = _setting(False, checks.flag, fixed=True)
@@ -89,9 +82,8 @@ class Settings:
     scale_pixels: bool = _setting(False, checks.flag, fixed=True)
     channels_first: bool = _setting(False, checks.flag, fixed=True)
     replay_on_device: bool = _setting(False, checks.flag, fixed=True)
-    planning: bool = _setting(False, checks.flag, fixed=True)
-    boldness: float = _setting(0.8, checks.number)
-    centre_rewards: bool = _setting(False, checks.flag, fixed=True)
+    patience: float = _setting(0.0, checks.number)
+    advantage_learning: float = _setting(0.0, checks.number, fixed=True, high=0.99)
     fourier_features: int = _setting(0, checks.whole, fixed=True, low=0, high=4096)
     shift: int = _setting(0, checks.whole, low=0, high=100)
     reset_period: int = _setting(0, checks.whole, low=0)
@@ -115,12 +107,9 @@ class Settings:
     def for_baseline(self) -> "Settings":
         """Less what is particular to HyperFQI, which leaves one index an episode, a prior of size 1, uniform replay."""
         acting = replace(self, resample="reset", optimism=1, noise_scale=0.0, weight_penalty=0.0, recency=1.0)
-        plain = replace(acting, relative_noise=0.0, bonus=0.0, dueling=False)
+        plain = replace(acting, patience=0.0, advantage_learning=0.0, fourier_features=0, dueling=False)
+        plain = replace(plain, target_index="independent")
         return replace(plain, prior_scale=1.0, posterior_scale=1.0, scale_prior=True)
-
-    @property
-    def n_target_indices(self) -> int:
-        return self.optimism if self.optimistic_target else 1
 
 
 FIXED_SETTINGS = tuple(spec.name for spec in fields(Settings) if spec.metadata["fixed"])
@@ -144,6 +133,11 @@ class Preset:
         checked = Settings().override(changes)
         self.name = checks.choice("preset", name, PRESETS)
         self.changes = {setting: getattr(checked, setting) for setting, value in changes.items() if value is not None}
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        """A pickle from an earlier release may name settings that are gone."""
+        self.name = pickled["name"]
+        self.changes = {name: value for name, value in pickled["changes"].items() if hasattr(Settings, name)}
 
 
 def to_json(values: dict[str, Any]) -> dict[str, Any]:
@@ -186,56 +180,40 @@ _PAPER_PIXELS = replace(
 )
 _AUTO = replace(
     _PAPER,
+    patience=PATIENCE,
     resample="step",
-    optimism=5,
-    optimistic_target=False,
-    prior_scale=1.5,
-    double_q=False,
+    target_index="mean",
+    prior_scale=0.5,
+    advantage_learning=0.8,
+    n_step=3,
+    dueling=True,
+    recency=2.0,
     batch_size=64,
     learning_starts=256,
     updates_per_call=8,
-    target_period=8,
-    cap_values=True,
+    target_period=16,
     average_over=1000,
     layer_norm=True,
     sparse_updates=True,
     scale_observations=True,
+    scale_pixels=True,
     scale_prior=True,
     reward_scale="auto",
-)
-_EXPLORE = replace(
-    _AUTO,
-    index_dim=8,
-    optimism=1,
-    prior_scale=0.8,
-    relative_noise=1.0,
-    bonus=3.0,
-    learning_rate=1.7e-3,
-    table_boost=3.0,
-    adam_epsilon=1.4e-3,
-    recency=2.0,
-    updates_per_step=2.0,
-    updates_per_call=4,
-    target_period=4,
-    layer_norm=False,
-)
+    fourier_features=64,
+).override({"updates_per_step": Schedule(1, 0.25, 50_000), "learning_rate": Schedule(1e-3, 3e-4, 100_000)})
 _PIXELS = replace(
     _AUTO,
-    optimism=1,
     resample="episode",
+    double_q=False,
     prior_scale=0.1,
     posterior_scale=0.25,
     noise_scale=0.01,
     adam_epsilon=3e-5,
-    recency=2.0,
     batch_size=32,
     buffer_size=400_000,
     updates_per_call=2,
     target_period=100,
-    cap_values=False,
-    dueling=True,
     small_convolutions=True,
-    scale_pixels=True,
 ).override(
     {
         "n_step": Schedule(8, 5, 1_000_000),
@@ -263,50 +241,23 @@ _FRUGAL = {
     "average_over": 3000,
     "shift": 3,
 }
-_PLANNED = {
-    "planning": True,
-    "target_index": "mean",
-    "centre_rewards": True,
-    "cap_values": False,
-    "prior_scale": 0.5,
-    "recency": 2.0,
-    "target_rate": 1.0,
-    "fourier_features": 64,
-    "scale_pixels": True,
-}
-_DECOUPLED = {"updates_per_step": 0.5}
-# Among many bins that are nearly as good as each other, a plain maximum picks out the noise.
-_CONTINUOUS = {
-    "prior_scale": 1.0,
-    "n_step": 3,
-    "double_q": True,
-    "dueling": True,
-    "cap_values": False,
-    "target_period": 16,
-    "end_reward_share": 0.1,
-    "updates_per_step": Schedule(1, 0.25, 50_000),
-    "learning_rate": Schedule(1e-3, 3e-4, 150_000),
-}
+_GRIDS = {"gamma": 0.95, "n_step": 5, "patience": 100.0, "updates_per_step": Schedule(0.5, 0.25, 50_000)}
+_ATARI = {"emulators": 16, "learning_starts": 2000, "patience": 100.0}
 
 
 def has_large_image(parts: list[Part]) -> bool:
     return any(part.kind == "image" and min(part.image_shape[:2]) >= NATURE_MIN_SIDE for part in parts)
 
 
-def preset_settings(
-    preset: str | Preset, parts: list[Part], is_atari: bool, actions: Actions, may_plan: bool
-) -> Settings:
+def preset_settings(preset: str | Preset, parts: list[Part], is_atari: bool) -> Settings:
+    """Every preset but the paper's is one algorithm, with sizes and schedules for the kind of task."""
     if isinstance(preset, Preset):
-        return preset_settings(preset.name, parts, is_atari, actions, may_plan).override(preset.changes)
+        return preset_settings(preset.name, parts, is_atari).override(preset.changes)
     checks.choice("preset", preset, PRESETS)
     if preset == "paper":
         settings = _PAPER_PIXELS if has_large_image(parts) else _PAPER
-    elif may_plan and preset != "frugal" and not (has_large_image(parts) or isinstance(actions, DecoupledActions)):
-        settings = _AUTO.override(_PLANNED | ({"boldness": 4.0} if preset == "explore" else {}))
-    elif preset == "explore":
-        settings = replace(_EXPLORE, batch_size=32, learning_rate=2.5e-4) if has_large_image(parts) else _EXPLORE
     elif has_large_image(parts):
-        settings = replace(_PIXELS, emulators=16, learning_starts=2000) if is_atari else _PIXELS
+        settings = _PIXELS.override(_ATARI if is_atari else {})
         if preset == "frugal":
             settings = settings.override(_FRUGAL | {"emulators": 1})
         elif backend.on_gpu():
@@ -314,14 +265,9 @@ def preset_settings(
     elif preset == "frugal":
         raise ValueError('`preset="frugal"` is for pictures of at least 36 × 36. On others, raise `updates_per_step`.')
     else:
-        # Among states and grids a policy can loop exactly, and a slower target keeps noise from building up in a loop.
-        settings = _AUTO if parts[0].kind == "vector" else replace(_AUTO, target_rate=0.25)
-        # Replaying recent steps more speeds up exploring a table, but cost MountainCar a few steps.
-        settings = replace(settings, recency=2.0) if parts[0].kind == "state" else settings
-        if isinstance(actions, DecoupledActions):
-            settings = settings.override(_CONTINUOUS if any(actions.dimensions.is_binned) else _DECOUPLED)
-    if preset != "paper" and any(actions.dimensions.is_binned):
-        settings = replace(settings, warm_up_repeat=0.95, learning_starts=1000)
+        settings = _AUTO.override(_GRIDS if parts[0].kind == "image" else {})
+    if preset == "explore":
+        settings = replace(settings, patience=EXPLORE_PATIENCE)
     if is_atari:
         settings = replace(settings, clip_rewards=True, life_loss_is_terminal=True, reward_scale=1.0)
     return settings

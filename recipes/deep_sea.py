@@ -1,7 +1,8 @@
 """Solve DeepSea, and draw where the agent went and what it was unsure of. Run it again to resume.
 
-A seed is solved once 100 evaluation episodes with sampled indices have a mean return of 0.99. That is checked
-every 10 training episodes. Each seed has its own action map.
+A seed is solved once 100 evaluation episodes have a mean return of 0.99. They are greedy, or for an agent that explores
+by sampling indices alone, sampled as in the paper. That is checked every 10 training episodes. Each seed has its own
+action map.
 """
 
 import statistics
@@ -28,7 +29,7 @@ class StopWhenSolved(Callback):
         if agent.n_episodes_ % CHECK_EVERY:
             return
         # One failure already rules out the mean, so most checks end after the first few episodes.
-        explore = not isinstance(agent, DoubleDQN)
+        explore = not (isinstance(agent, DoubleDQN) or agent.settings_.get("patience"))
         if all(agent.score(episodes=episodes, explore=explore) >= BEST_RETURN for episodes in (2, 98)):
             agent.metadata_["solved_after"] = agent.n_episodes_
             agent.stop()

@@ -3,7 +3,7 @@
   scaling     every method at growing sizes, until most of its seeds fail
   ablations   the paper's ablations, at size 20
   record      preset="explore" at sizes up to 250
-  parts       the presets, and the defaults without their doubt or their planner, at size 40
+  parts       the presets, and the defaults with random actions in place of their doubt, at size 40
   stochastic  preset="explore" on the sea with slipping moves and noisy rewards
 
 "Solved" is as in recipes.deep_sea. The stochastic sea is solved once the greedy policy has gone right all the way
@@ -21,13 +21,14 @@ from matplotlib import color_sequences
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from kerashyper import HyperFQI, Preset
+from kerashyper import HyperFQI
 from kerashyper.agents import Agent
 from kerashyper.baselines import BootstrappedDQN, DoubleDQN, EpinetDQN, HyperDQN, HyperModelDQN
 from kerashyper.callbacks import Callback, Episode
 from kerashyper.experiments import Problem, Protocol
 from kerashyper.spreadsheets import write_table
 from recipes.deep_sea import CHECK_EVERY, StopWhenSolved
+from recipes.helpers.common import no_doubt
 from recipes.helpers.sweeps import make_sweep_parser, run_sweep, with_settings
 
 CHECKS_IN_A_ROW = 10
@@ -67,8 +68,7 @@ STUDIES: dict[str, dict[str, Any]] = {
     "parts": {
         "explore": explore(),
         "auto": HyperFQI(),
-        "no doubt": HyperFQI(preset=Preset(boldness=0)),
-        "no planner": HyperFQI(preset=Preset(planning=False)),
+        "no doubt": no_doubt(),
     },
     "stochastic": EXPLORE,
 }

@@ -59,7 +59,8 @@ ALL_WORK = [*WORKS, "scaling", "pictures"]
 def our_trainer(work: Work, settings: dict[str, Any]) -> tuple[Callable[[int], Any], Callable[[Any], Any], Any]:
     from kerashyper import HyperFQI
 
-    schedule: dict[str, Any] = {"batch_size": work.batch_size, "updates_per_call": work.updates_per_call, **settings}
+    schedule: dict[str, Any] = {"batch_size": work.batch_size, "updates_per_call": work.updates_per_call}
+    schedule |= {"updates_per_step": 1, **settings}
     if work.has_defaults:
         schedule = settings
     elif work.env_id.startswith("ALE/"):

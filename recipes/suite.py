@@ -16,9 +16,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import trim_mean
 
-from kerashyper import HyperFQI, Preset
+from kerashyper import HyperFQI
 from kerashyper.baselines import DoubleDQN
-from recipes.helpers.common import import_sb3, make_parser, run_name
+from kerashyper.callbacks import Evaluation
+from recipes.helpers.common import import_sb3, make_parser, no_doubt, run_name
 from recipes.helpers.results import Results
 from recipes.helpers.sb3_settings import SHORT_DQN, SHORT_PPO, ZOO_DQN
 from recipes.helpers.suite_tasks import OTHERS, SUITE, Task
@@ -27,7 +28,7 @@ OURS: dict[str, Callable] = {
     "HyperFQI": HyperFQI,
     "paper": partial(HyperFQI, preset="paper"),
     "DoubleDQN": DoubleDQN,
-    "no-doubt": lambda **others: HyperFQI(preset=Preset(boldness=0), **others),
+    "no-doubt": no_doubt,
 }
 RIVALS = ["paper", "DoubleDQN", "SB3-DQN", "SB3-PPO"]
 EVALUATION_SEED, LEAST_EPISODES, LEAST_STEPS = 10_000, 10, 3000
@@ -64,11 +65,26 @@ def mean_return(episodes: list[Episode]) -> dict[str, float]:
 
 
 def start_values(agent: HyperFQI, episodes: list[Episode]) -> dict[str, float]:
-    """What the agent says that the episodes' first states are worth, and what they came to."""
-    starts = (episode.start for episode in episodes)
-    predicted = [agent.q_values(start)[0][slice(None) if mask is None else mask > 0].max() for start, mask in starts]
-    realised = [episode.value(agent.settings_["gamma"]) for episode in episodes]
-    return {"predicted": float(np.mean(predicted)), "realised": float(np.mean(realised))}
+    """What the agent says that the episodes' first states are worth, how sure it is, and what they came to."""
+    said = []
+    for start, mask in (episode.start for episode in episodes):
+        means, deviations = agent.q_values(start)
+        best = (means if mask is None else np.where(mask, means, -np.inf)).argmax()
+        said.append((means[best], deviations[best]))
+    predicted, deviation = np.mean(said, axis=0).tolist()
+    realised = float(np.mean([episode.value(agent.settings_["gamma"]) for episode in episodes]))
+    return {"predicted": predicted, "deviation": deviation, "realised": realised}
+
+
+def first_success(agent: HyperFQI, task: Task) -> dict[str, float]:
+    """The steps at which a training episode, and then an evaluation, first earned the task's `success`."""
+    if task.success is None:
+        return {}
+    tables = {
+        "found_at": pd.DataFrame(agent.history_),
+        "learnt_at": pd.DataFrame(agent.evaluations_, columns=["step", "return"]),
+    }
+    return {name: float(table.step[table["return"] >= task.success].min()) for name, table in tables.items()}
 
 
 def flattened(env: gymnasium.Env) -> gymnasium.Env:
@@ -86,9 +102,10 @@ def score(name: str, task: Task, seed: int, settings: dict[str, Any]) -> dict[st
         return mean_return(play(env, lambda *_: env.action_space.sample()))
     if name in OURS:
         agent = OURS[name](random_state=seed).set_params(**settings)
-        agent.fit(partial(task.make, seed), steps=task.steps, verbose=False)
+        checks = [] if task.success is None else [Evaluation(every=1000, episodes=1)]
+        agent.fit(partial(task.make, seed), steps=task.steps, callbacks=checks, verbose=False)
         episodes = play(agent.make_env(), lambda observation, mask: agent.act(observation, action_mask=mask))
-        return mean_return(episodes) | start_values(agent, episodes)
+        return mean_return(episodes) | start_values(agent, episodes) | first_success(agent, task)
     sb3, dqn_options = import_sb3(), ZOO_DQN.get(env.spec.id if env.spec else "", SHORT_DQN)
     kind, options = (sb3.DQN, dqn_options) if name == "SB3-DQN" else (sb3.PPO, SHORT_PPO)
     model = kind("MlpPolicy", flattened(task.make(seed)), seed=seed, device="cpu", **options).learn(task.steps)

@@ -13,7 +13,7 @@ from kerashyper import HyperFQI
 from kerashyper.agents import NeuralAgent
 from kerashyper.archive import flatten
 
-QUICK = {"learning_starts": 32, "batch_size": 8, "updates_per_call": 2, "random_state": 0}
+QUICK = {"learning_starts": 32, "batch_size": 8, "updates_per_step": 1, "updates_per_call": 2, "random_state": 0}
 SEA = "kerashyper/DeepSea-v0"
 
 

@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 from keras import ops
 
-from kerashyper import HyperFQI, optimizers
+from kerashyper import HyperFQI, Preset, losses, optimizers
 from kerashyper.learner import Scalars, Update
 from kerashyper.networks.convolution import convolve_batch_last
 from kerashyper.replay import Batch
@@ -28,9 +28,10 @@ def one_transition(**settings):
     return learner, here, there, batch
 
 
-@pytest.mark.parametrize(("double_q", "ceiling"), [(False, np.inf), (True, np.inf), (False, -50.0)])
+@pytest.mark.parametrize(("double_q", "ceiling"), [(False, 1e38), (True, 1e38), (False, -50.0)])
 def test_loss_of_each_update_by_hand_as_the_target_lags_and_is_synchronized(double_q, ceiling):
     learner, here, there, batch = one_transition(target_period=2, double_q=double_q)
+    batch = batch._replace(bounds=np.float32([[[-1e38, ceiling]]]))
     index, running = np.float32([1, 0, -1]), 0.0
     frozen = learner.forward("greedy", [there])[0] @ index
     for update in range(3):
@@ -41,14 +42,14 @@ def test_loss_of_each_update_by_hand_as_the_target_lags_and_is_synchronized(doub
         y = 2 + 0.5 * min(frozen[online.argmax()] if double_q else frozen.max(), ceiling)
         mean, *spread = learner.forward("greedy", [here])[0, 1]
         expected = (mean - y) ** 2 + ((spread[0] - 1.2) ** 2 + (spread[1] - 1.6) ** 2) / 2
-        learner.learn(batch, Scalars(0.01, 2.0, ceiling), None)
+        learner.learn(batch, Scalars(0.01, 2.0), None)
         running = 0.99 * running + 0.01 * expected
         assert float(numpy(learner.state.figures["loss"])) == pytest.approx(running, rel=1e-4)
         assert learner.figure("error") == pytest.approx(mean - y, rel=1e-4)
 
 
 def test_objective_by_hand():
-    update = Update(SimpleNamespace(sizes=(2,)), Settings(index_dim=1, index="gaussian"))
+    update = Update(SimpleNamespace(sizes=(2,), narrowed=lambda same: same), Settings(index_dim=1, index="gaussian"))
     learnt, target, next_priors = map(tensor, np.float32([[[[9, 9], [1, 2]]], [[[1, 1], [2, 0]]], [[[0, 1], [0, 0]]]]))
     own = {"returns": [[3]], "perturbations": [[-1]], "discounts": [[0.5]], "next_allowed": [[1, 1]]}
     own |= {"priors": [[10, 20]], "target_indices": [[[1, 2]]]}
@@ -104,16 +105,18 @@ def test_matrix_convolution_equals_the_backends(size, stride):
     np.testing.assert_allclose(ours.transpose(3, 1, 2, 0), numpy(ops.conv(images, kernel, stride)), rtol=1e-4)
 
 
-def test_bonus_and_relative_noise_by_hand():
-    settings = {"bonus": 2.0, "bonus_threshold": 0.05, "relative_noise": 0.5, "double_q": False}
-    learner, here, there, batch = one_transition(**settings)
-    plain, exploring = learner.forward("greedy", [there])[0], learner.forward("exploring", [there])[0, 0]
-    bonuses = 2 * np.maximum(np.linalg.norm(plain[:, 1:], axis=1) - 0.05 * 10, 0)
-    assert bonuses.max() > 0
-    np.testing.assert_allclose(exploring - plain, np.outer(bonuses, [1, 0, 0]), atol=1e-5)
-    y = 2 + 0.5 * (plain @ [1, 0, -1] + bonuses).max()
-    mean, *spread = learner.forward("greedy", [here])[0, 1]
-    learner.learn(batch, Scalars(0.01, 0.0), None)
-    # The reward is 2 units, so the perturbation (0.6, 0.8) has size 1.
-    expected = (mean - y) ** 2 + ((spread[0] - 0.6) ** 2 + (spread[1] - 0.8) ** 2) / 2
-    assert learner.figure("loss") == pytest.approx(expected, rel=1e-4)
+def test_narrowing_by_hand():
+    means = tensor(np.float32([[5, 4, -5, 0, 1]]))
+    # Gaps are taken within each dimension, and count up to 2.
+    assert numpy(losses.narrowing(means, 0.75, (3, 2))).tolist() == [[0, 0.75, 1.5, 0.75, 0]]
+
+
+def test_advantage_learning_widens_the_gap_in_the_network_and_not_in_the_values():
+    settings = {"preset": Preset(advantage_learning=0.8), "reward_scale": 1.0, "random_state": 0}
+    agent = HyperFQI(**settings).setup(spaces.Discrete(1), spaces.Discrete(2))
+    for action, reward in [(0, 1.0), (1, 0.9)] * 16:
+        agent.observe(0, action, reward, None, terminated=True, learn=False)
+    np.testing.assert_allclose(agent.learn(2400).q_values(0)[0], [1, 0.9], atol=0.01)
+    network, state = agent.network_, [tensor(np.zeros(1, np.int32))]
+    held = numpy(network.learnt(network.torso.encode(state)) + network.prior(state))[0, :, 0]
+    np.testing.assert_allclose(held, [1, 0.5], atol=0.05)

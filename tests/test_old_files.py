@@ -110,3 +110,12 @@ def test_pickles_of_version_2_open():
     estimators = pickle.loads((SAVED / "v2_pickled.pickle").read_bytes())
     for estimator, name in zip(estimators, ("v1_double_dqn_torso", "v2_tabular", "v2_bandit_torso"), strict=True):
         assert_values(estimator, EXPECTED[name])
+
+
+def test_an_agent_that_had_a_planner_keeps_its_replay_and_history_and_learns_on_with_the_explorer():
+    agent = load(SAVED / "v7_planned.kh")
+    assert (len(stored(agent).actions), agent.n_episodes_, agent.settings_.patience) == (300, 75, 1000)
+    agent.partial_fit(steps=8, verbose=False)
+    # The cells are laid out from the saved steps, which had tried everything in this sea of 4 × 4.
+    assert agent.novelty([0, 4, 5, 10, 15]).max() < 0.2
+    assert agent.partial_fit(steps=400, verbose=False).q_values(0)[0].max() == pytest.approx(0.96, abs=0.03)

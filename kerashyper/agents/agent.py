@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 from sklearn.utils import Bunch
 
-from kerashyper import checks
+from kerashyper import checks, migrations
 from kerashyper.agents import loop, playing
 from kerashyper.agents.hooks import Callback, checked_callbacks, notifying
 from kerashyper.agents.run import Run
@@ -132,6 +132,7 @@ class Agent(Estimator[AnyRun]):
         with path.open("rb") as file, reading(file, str(path)) as reader:
             if (kind := reader.manifest["class"]) != self._saved_class().__name__:
                 raise ValueError(f"it holds a {kind}, from which a {type(self).__name__} cannot go on")
+            migrations.upgrade_settings(reader)
             saved = self.get_params(deep=False) | from_json(reader.manifest["params"])
             if isinstance(self.random_state, Integral) and self.random_state != saved["random_state"]:
                 raise ValueError(f"it holds a run with random_state={saved['random_state']}. Give each its own file")
@@ -260,7 +261,7 @@ class Agent(Estimator[AnyRun]):
         """Return a member of the action space: by default, the action with the highest mean value.
 
         Args:
-            explore: Be greedy on a value function drawn for this call.
+            explore: Act as in training, with a value function drawn for this call.
             action_mask: 1 for each action that is allowed.
             index: Be greedy on the value function that this picks. Keep one from `sample_index` for a whole
                 episode to explore deeply in your own loop.
@@ -272,8 +273,7 @@ class Agent(Estimator[AnyRun]):
                 return run.actions.decode(run.actions.best(run.moments([seen.encoded])[0].T, seen.allowed))
             indices = run.draw_index(rng) if index is None else with_leading_one(index, run.index_dim)
             run.look([seen])
-            run.narrow(seen, indices, is_given=index is not None)
-            return run.actions.decode(run.choose(seen, run.sample_of(indices), rng))
+            return run.actions.decode(run.explore_once(seen, indices, index is not None, rng))
 
     def sample_index(self) -> np.ndarray:
         """Draw an `index` for `act`, of shape (optimism, index_dim)."""
@@ -296,6 +296,7 @@ class Agent(Estimator[AnyRun]):
     def q_values(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the standard deviation of each action's value, in the units of the reward.
 
+        With an explorer, the deviation includes the error that was measured on recent steps.
         For a `Box`, or over 1,024 combinations, there is an entry for each of `action_choices_` in turn: the value of
         that choice, with the greedy one in every other dimension.
         """
@@ -327,7 +328,7 @@ class Agent(Estimator[AnyRun]):
         Args:
             env: As for `make_env`.
             episodes: How many to play.
-            explore: Act on sampled value functions, as in training, instead of on the mean.
+            explore: Act as in training, instead of on the mean.
             seed: Seeds the env and the indices.
             max_steps: Cut an episode here, with a warning. The default is the env's time limit, or 10,000.
         """
@@ -364,6 +365,7 @@ class Agent(Estimator[AnyRun]):
         write_archive(file, content, run.arrays(with_replay))
 
     def _read(self, reader: Reader, source: EnvSource | None) -> None:
+        migrations.upgrade_settings(reader)
         saved = reader.manifest["fitted"]
         run = self._new_run(Task.from_json(saved["task"]), saved["seed"], from_json(saved["settings"]))
         run.restore(reader)

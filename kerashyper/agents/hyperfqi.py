@@ -8,7 +8,7 @@ from kerashyper.networks import Blueprint, QNetwork, hypermodel_network
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class HyperFQI(NeuralAgent):
-    """Q-learning with a hypermodel last layer, which explores by acting on samples of the value function.
+    """Q-learning that explores where a hypermodel's spread says that it is unsure.
 
     ```python
     agent = HyperFQI(env="CartPole-v1").fit(steps=20_000)
@@ -27,26 +27,18 @@ class HyperFQI(NeuralAgent):
         random_state: Seeds the weights, the env and all sampling.
     """
 
+    patience: float | None = None
     index: str | None = None
     index_dim: int | None = None
     resample: str | None = None
     target_index: str | None = None
     optimism: int | None = None
-    optimistic_target: bool | None = None
     loss_samples: int | None = None
     prior_scale: float | None = None
     posterior_scale: float | None = None
     noise_scale: float | None = None
-    relative_noise: float | None = None
-    bonus: float | None = None
-    bonus_threshold: float | None = None
     scale_prior: bool | None = None
     weight_penalty: float | None = None
-
-    @property
-    def _may_plan(self) -> bool:
-        """A subclass with a network or an update of its own is another method, and explores by that."""
-        return all(getattr(type(self), hook) is getattr(HyperFQI, hook) for hook in ("make_network", "make_update"))
 
     def make_network(self, blueprint: Blueprint) -> QNetwork:
         return hypermodel_network(blueprint)

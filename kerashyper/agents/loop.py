@@ -48,8 +48,9 @@ def _step(run: Run, driver: Driver, interruption: Interruption) -> tuple[list[Ou
             if starts:
                 run.begin(starts, seen)
             lanes = [run.lanes.get(key) for key in driver.waiting]
-            for lane in filter(None, lanes):
-                lane.action = run.explore(lane, run.rngs["training"])
+            live = list(filter(None, lanes))
+            for lane, action in zip(live, run.explore(live, run.rngs["training"], is_training=True), strict=True):
+                lane.action = action
         interruption.is_safe = True
         # A vector env ignores the action of a lane that it is about to reset.
         outcomes = driver.step([run.actions.decode(lane.action if lane else run.actions.first) for lane in lanes])

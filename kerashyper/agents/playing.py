@@ -58,6 +58,6 @@ def _choose(run: Run, lanes: list[Lane], explore: bool, rng: np.random.Generator
     with run.locks.acting:
         if explore or not seen:
             run.look(seen)
-            return [run.explore(lane, rng) for lane in lanes]
+            return run.explore(lanes, rng, is_training=False)
         means, _ = run.moments([each.encoded for each in seen])
     return [run.actions.best(mean[:, None], each.allowed) for mean, each in zip(means, seen, strict=True)]

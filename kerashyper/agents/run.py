@@ -14,6 +14,7 @@ from kerashyper.envs.connection import Connection
 from kerashyper.envs.drivers import Outcome
 from kerashyper.envs.observations import Encoded, ObservationCodec, n_bytes
 from kerashyper.envs.source import Task
+from kerashyper.exploration import Course
 from kerashyper.locks import Locks
 from kerashyper.replay import Seen
 from kerashyper.settings import to_json
@@ -44,9 +45,9 @@ class Lane:
     seen: Seen
     lives: int | None = None
     sample: np.ndarray | None = None  # The value function that it follows: indices, or a table.
-    draw: float | None = None  # Decides whether it seeks out what is in doubt.
-    untried: dict[int, np.ndarray] = field(default_factory=dict)  # By cell: the actions that it has not taken there.
+    course: Course = field(default_factory=Course)
     is_greedy: bool = False
+    is_off_policy: bool = False  # Whether `action` was chosen against the values.
     forecast: Any = None
     serial: int = 0  # Its last step in the replay.
     total_reward: float = 0.0
@@ -105,12 +106,13 @@ class Run(ABC):
     def choose(self, seen: Seen, sample: np.ndarray, rng: np.random.Generator) -> Code:
         """The action to try under a sampled value function."""
 
-    def narrow(self, seen: Seen, indices: np.ndarray, is_given: bool) -> None:  # noqa: B027  Only a planner does.
-        """Leave in `seen` only the actions worth trying, for an `act` that explores with these indices."""
+    def explore_once(self, seen: Seen, indices: np.ndarray, is_given: bool, rng: np.random.Generator) -> Code:
+        """The action for an `act` that explores with these indices."""
+        return self.choose(seen, self.sample_of(indices), rng)
 
     @abstractmethod
-    def explore(self, lane: Lane, rng: np.random.Generator) -> Code:
-        """A lane's next action, in training and in evaluation alike. It draws a new sample when one is due."""
+    def explore(self, lanes: Sequence[Lane], rng: np.random.Generator, is_training: bool) -> list[Code]:
+        """Each lane's next action. A lane draws a new sample when one is due."""
 
     @abstractmethod
     def store(self, lane: Lane, action: Code, outcome: Outcome, arrival: Seen | None) -> None: ...

@@ -36,7 +36,7 @@ class BootstrappedDQN(NeuralAgent):
     optimism: int | None = None
 
     def adapt_preset(self, settings: Settings) -> Settings:
-        return replace(settings.for_baseline(), index="one_hot", index_dim=20, optimistic_target=True)
+        return replace(settings.for_baseline(), index="one_hot", index_dim=20)
 
     def make_network(self, blueprint: Blueprint) -> QNetwork:
         return Ensemble(blueprint)

@@ -13,6 +13,7 @@ from gymnasium import Space
 from kerashyper.envs.dimensions import Dimensions, booleans
 
 MAX_ACTIONS, DEFAULT_BINS = 1024, 17
+MOST_AXES = 8  # That have landmarks of their own.
 Code = Any  # An action as the replay holds it.
 
 
@@ -29,6 +30,7 @@ class Actions(ABC):
     n: int
     sizes: tuple[int, ...]
     first: Code
+    landmarks: np.ndarray  # The codes of a few actions that stand for all of them, in exploring.
 
     @property
     def space(self) -> Space:
@@ -52,6 +54,21 @@ class Actions(ABC):
 
     @abstractmethod
     def flatten_mask(self, given: Any) -> np.ndarray: ...
+
+    @abstractmethod
+    def nearest_landmarks(self, codes: np.ndarray) -> np.ndarray:
+        """The position in `landmarks` for one code, or for each of a batch."""
+
+    @abstractmethod
+    def open_landmarks(self, allowed: np.ndarray | None) -> np.ndarray:
+        """Which landmarks one mask allows, or each of a batch."""
+
+    @abstractmethod
+    def best_landmark(self, values: np.ndarray, choices: np.ndarray) -> Code:
+        """As `best`, among the landmarks that `choices` marks."""
+
+    def are_landmarks(self, codes: np.ndarray) -> Any:
+        return True
 
     def allows(self, allowed: np.ndarray, code: Code) -> bool:
         return bool(allowed[np.rint(code).astype(int)].all())
@@ -85,6 +102,7 @@ class ActionCodec(Actions):
         self.dimensions = dimensions = Dimensions(space, DEFAULT_BINS)
         self.n = math.prod(dimensions.sizes)
         self.sizes = (self.n,)
+        self.landmarks, self._all = np.arange(self.n), np.ones(self.n, bool)
         places = np.unravel_index(np.arange(self.n), dimensions.sizes)
         self.table = np.stack([each[at] for each, at in zip(dimensions.choices, places, strict=True)], axis=1)
         self._numbers = {tuple(row): number for number, row in enumerate(self.table.tolist())}
@@ -107,6 +125,15 @@ class ActionCodec(Actions):
     def best(self, values: np.ndarray, allowed: np.ndarray | None) -> int:
         highest = values[:, 0] if values.shape[1] == 1 else values.max(axis=1)
         return int((highest if allowed is None else np.where(allowed, highest, -np.inf)).argmax())
+
+    def nearest_landmarks(self, codes: np.ndarray) -> np.ndarray:
+        return codes
+
+    def open_landmarks(self, allowed: np.ndarray | None) -> np.ndarray:
+        return self._all if allowed is None else allowed
+
+    def best_landmark(self, values: np.ndarray, choices: np.ndarray) -> int:
+        return self.best(values, choices)
 
     def flatten_mask(self, given: Any) -> np.ndarray:
         counts = self.dimensions.sizes
@@ -147,6 +174,9 @@ class DecoupledActions(Actions):
         self._odds = np.ones(self.n)
         for first, size in itertools.compress(zip(self.first, self.sizes, strict=True), dimensions.is_binned):
             self._odds[[first, first + size - 1]] = max(size / 2 - 1, 1)
+        self.landmarks = self.first + np.unique(
+            np.rint(_corners(len(self.sizes)) * (self._sizes - 1)).astype(int), axis=0
+        )
 
     def decode(self, code: np.ndarray) -> Any:
         return self.dimensions.unflatten(self._choices[code])
@@ -178,6 +208,19 @@ class DecoupledActions(Actions):
         function = 0 if values.shape[1] == 1 else rows.max(axis=1).sum(axis=0).argmax()
         return self.first + rows[..., function].argmax(axis=1)
 
+    def nearest_landmarks(self, codes: np.ndarray) -> np.ndarray:
+        return np.square((codes[..., None, :] - self.landmarks) / self._sizes).sum(axis=-1).argmin(axis=-1)
+
+    def open_landmarks(self, allowed: np.ndarray | None) -> np.ndarray:
+        return np.asarray((np.ones(self.n, bool) if allowed is None else allowed)[..., self.landmarks].all(axis=-1))
+
+    def best_landmark(self, values: np.ndarray, choices: np.ndarray) -> np.ndarray:
+        own = self.landmarks[choices]
+        return own[values[own].sum(axis=1).max(axis=1).argmax()]
+
+    def are_landmarks(self, codes: np.ndarray) -> Any:
+        return (codes == self.landmarks[self.nearest_landmarks(codes)]).all(axis=-1)
+
     def flatten_mask(self, given: Any) -> np.ndarray:
         return self.dimensions.joined_mask(given)
 
@@ -188,3 +231,12 @@ class DecoupledActions(Actions):
         greedy = self.first + (coefficients @ mean_index)[:, self._places].argmax(axis=-1)
         best = np.take_along_axis(coefficients, greedy[..., None], axis=1)
         return best.mean(axis=1, keepdims=True) + (coefficients - best[:, self._owners]) / len(self.sizes)
+
+
+def _corners(count: int) -> np.ndarray:
+    """Points in a unit cube: a coarse grid, or in many dimensions its middle, the ends of its axes and some corners."""
+    if count <= 2:
+        return np.array(list(itertools.product(np.linspace(0, 1, 5 if count == 1 else 3), repeat=count)))
+    corners = np.random.default_rng(0).choice([-1, 1], (4, count))
+    directions = np.concatenate([np.eye(min(count, MOST_AXES), count), corners])
+    return (1 + np.concatenate([np.zeros((1, count)), directions, -directions])) / 2

@@ -1,5 +1,5 @@
-"""Deep exploration: a tabular hypermodel over cells of the observation space, and planning on its spread."""
+"""Deep exploration: a tabular hypermodel over cells of the observations, and value iteration on its spread."""
 
-from kerashyper.exploration.planner import Planner
+from kerashyper.exploration.explorer import Course, Explorer
 
-__all__ = ["Planner"]
+__all__ = ["Course", "Explorer"]

@@ -71,7 +71,7 @@ class Learner:
 
         def exploring(inputs: list[Tensor]) -> Tensor:
             prior = network.prior(inputs)
-            return ops.stack([update.with_bonus(network.coefficients(inputs, prior)), prior], axis=1)
+            return ops.stack([network.coefficients(inputs, prior), prior], axis=1)
 
         jit = partial(backend.jit, convolutional=self._convolutional, supports_jit=network.torso.supports_jit)
         self._updates = backend.packed(updates, lambda function: InPlace(jit(function, donate=True)))
@@ -120,8 +120,8 @@ class Learner:
     def forward(self, outputs: str, observations: Encoded, *more: np.ndarray) -> np.ndarray:
         """Run the network on a batch of raw observations.
 
-        `outputs` is `"greedy"` or `"prior"` for those coefficients; `"exploring"` for the coefficients with their
-        bonus, and beside them the prior's; or `"sampled"` for the values under the indices in `more`.
+        `outputs` is `"greedy"` or `"prior"` for those coefficients; `"exploring"` for the latest weights'
+        coefficients, and beside them the prior's; or `"sampled"` for the values under the indices in `more`.
         """
         weights = self._greedy_weights if outputs == "greedy" else self.state.weights
         return backend.to_numpy(self._forward[outputs](weights, self.frozen, (observations, *more)))
@@ -133,8 +133,8 @@ class Learner:
         """Scale these variables, in every copy of the network."""
         self._change(variables, lambda array: array * factor)
 
-    def add(self, variable: keras.Variable, amount: float) -> None:
-        self._change([variable], lambda array: array + np.float32(amount))
+    def assign(self, variable: keras.Variable, values: np.ndarray) -> None:
+        self._change([variable], lambda array: values.astype(array.dtype))
 
     def _change(self, variables: list[keras.Variable], new: Callable) -> None:
         names = [name for name, own in self.step.variables.items() if any(own is other for other in variables)]

@@ -64,7 +64,7 @@ class Step:
         inputs, following = (self._inputs(each, frozen) for each in (batch.observations, batch.next_observations or []))
         if extras.shifts is not None:
             inputs, following = self._shifted(inputs, extras.shifts[0]), self._shifted(following, extras.shifts[1])
-        if batch.priors is None:
+        if batch.priors is None and batch.start_priors is None:
             with self.using(everything):
                 priors, next_priors = network.prior(inputs), network.prior(following) if following else None
                 taken = losses.taken(priors, batch.actions)
@@ -137,8 +137,8 @@ class Step:
         if self.table:
             olds = state.weights[self.table], state.adam["table_second"], state.adam["table_touched"]
             second, touched = (ops.take(moment, states, axis=0) for moment in olds[1:])
-            boosted, epsilon = rate * settings.table_boost, settings.adam_epsilon
-            step, second = optimizers.row_adam(clip * row_gradient, second, count - touched, count, boosted, epsilon)
+            epsilon = settings.adam_epsilon
+            step, second = optimizers.row_adam(clip * row_gradient, second, count - touched, count, rate, epsilon)
             # A state that is in the batch twice writes the same values twice.
             updated = tensors[-1] - step, second, ops.broadcast_to(count, touched.shape)
             weights[self.table], adam["table_second"], adam["table_touched"] = (

@@ -18,7 +18,6 @@ class Scalars(NamedTuple):
 
     learning_rate: Tensor
     noise_scale: Tensor
-    ceiling: Tensor = None  # The most that a next state counts as worth.
     weight_decay: Tensor = None
     caution: Tensor = None  # The weight of `Update.conservatism`.
     temperature: Tensor = None
@@ -26,6 +25,8 @@ class Scalars(NamedTuple):
 
 class Update:
     """HyperFQI's update. Another method overrides `next_value` or `loss`, in `keras.ops`."""
+
+    outputs_coefficients = True
 
     def __init__(self, network: QNetwork, settings: Settings) -> None:
         self.network, self.settings, self.noise_scale = network, settings, settings.noise_scale
@@ -40,26 +41,27 @@ class Update:
         network's at s'. Each is of shape (batch, actions, 1 + index_dim). Returns the loss and the errors.
         """
         # The prior never changes, so wherever there are no data f keeps its spread.
-        prediction = losses.taken(learnt, terms.actions) + self.as_outputs(terms.priors, terms)
+        if terms.start_priors is None:
+            prediction = losses.taken(learnt, terms.actions) + self.as_outputs(terms.priors, terms)
+        else:
+            outputs = self.network.narrowed(learnt + self.as_outputs(terms.start_priors, terms))
+            prediction = losses.taken(outputs, terms.actions)
 
         # y = r + γⁿ max f⁻(s', ·, ξ⁻). The maximum over a sampled function carries uncertainty backwards.
         y = terms.returns
         if target is not None:
             next_prior = self.as_outputs(terms.next_priors, terms)
-            selector = None if selector is None else self.with_bonus(selector + next_prior)
-            future = self.next_value(self.with_bonus(target + next_prior), selector, terms)
+            selector = None if selector is None else selector + next_prior
+            future = self.next_value(self.network.narrowed(target + next_prior), selector, terms)
             if terms.bounds is not None:
                 future = ops.minimum(ops.maximum(future, terms.bounds[:, :1]), terms.bounds[:, 1:])
-            y = y + terms.discounts * (future if scalars.ceiling is None else ops.minimum(future, scalars.ceiling))
+            y = y + terms.discounts * future
 
         # Each step has a random unit vector z of its own, so m shrinks as σ/√N over N visits, as a posterior does.
-        sigma = scalars.noise_scale
-        if self.settings.relative_noise:
-            sigma = sigma + self.settings.relative_noise * ops.abs(terms.returns)
-        errors = prediction - self.wanted(y, sigma * terms.perturbations, terms)
+        errors = prediction - self.wanted(y, scalars.noise_scale * terms.perturbations, terms)
         loss = self.loss(errors, terms)
         if scalars.caution is not None:
-            loss = loss + self.conservatism(learnt + self.as_outputs(terms.start_priors, terms), terms, scalars)
+            loss = loss + self.conservatism(outputs, terms, scalars)
         return ops.mean(loss), errors
 
     def conservatism(self, outputs: Tensor, terms: Batch, scalars: Scalars) -> Tensor:
@@ -95,12 +97,6 @@ class Update:
             return losses.sampled_loss(errors, terms.loss_indices)
         return losses.exact_loss(errors, self.distribution)
 
-    def with_bonus(self, coefficients: Tensor) -> Tensor:
-        settings = self.settings
-        if not settings.bonus:
-            return coefficients
-        return losses.add_bonus(coefficients, settings.bonus, settings.bonus_threshold * settings.prior_scale)
-
     def outputs(self, inputs: list[Tensor], encoded: list[Tensor], terms: Batch) -> Tensor:
         """What the loss is taken on, less the prior: here, the coefficients."""
         return self.network.learnt(encoded)
@@ -122,6 +118,8 @@ class SameIndexUpdate(Update):
     HyperFQI's target has an index of its own. Here it has the prediction's, so the loss has no closed form,
     and the last axis of every output runs over the sampled indices instead of over the coefficients.
     """
+
+    outputs_coefficients = False
 
     def draw_loss_indices(self, rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
         indices = self.distribution.sample(rng, (shape[0], 1, self.settings.loss_samples))

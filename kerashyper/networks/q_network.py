@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from kerashyper import losses
 from kerashyper.backend import Tensor
 from kerashyper.envs.actions import Actions
 from kerashyper.networks.bins import over_bins
@@ -25,13 +26,25 @@ class QNetwork(keras.Model):
         super().__init__(name="q_network", dtype="float32", autocast=False)
         self.torso, self.head, self.prior_torso, self.value_head = torso, head, prior_torso, value_head
         self.n_actions, self.index_dim, self._actions = n_actions, index_dim, Untracked(None)
+        self.advantage_learning = 0.0
         if prior_torso is not None:
             prior_torso.trainable = False
             self.prior_gain = self.add_weight((), lambda *_, **__: np.float32(1), trainable=False, name="prior_gain")
         self.built = True
 
-    def act_on(self, actions: Actions) -> None:
-        self._actions.value = actions
+    def act_on(self, actions: Actions, advantage_learning: float, mean_index: np.ndarray) -> None:
+        self._actions.value, self.advantage_learning, self._mean_index = actions, advantage_learning, mean_index
+
+    def narrowed(self, outputs: Tensor) -> Tensor:
+        """The values' coefficients, from the sum of `learnt` and `prior`."""
+        if not self.advantage_learning:
+            return outputs
+        means = affine(lambda each: ops.sum(ops.multiply(each, self._mean_index), axis=-1), outputs)
+        shifts = losses.narrowing(
+            means if is_symbolic(means) else ops.stop_gradient(means), self.advantage_learning, self.sizes
+        )
+        first = np.eye(1, 1 + self.index_dim, dtype=np.float32)
+        return outputs + affine(lambda each: ops.multiply(each, first), ops.expand_dims(shifts, -1))
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -83,7 +96,7 @@ class QNetwork(keras.Model):
         return self.values(inputs, self.torso.encode(inputs), indices) + prior
 
     def coefficients(self, inputs: list[Tensor], prior: Tensor) -> Tensor:
-        return self.learnt(self.torso.encode(inputs)) + prior
+        return self.narrowed(self.learnt(self.torso.encode(inputs)) + prior)
 
     def call(self, inputs: Any) -> Tensor:
         inputs = keras.tree.flatten(inputs)

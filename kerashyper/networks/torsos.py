@@ -20,7 +20,7 @@ from kerashyper.settings import NATURE_MIN_SIDE, Settings, has_large_image
 
 WIDTH = 64
 MAX_SIDE = 128
-MOST_WAVE_INPUTS, WAVE_LENGTHS, WAVE_HEIGHT = 3, (1, 4), 0.5
+MOST_WAVE_INPUTS, WAVE_HEIGHT = 32, 0.5
 IS_TRAINING = ContextVar("is_training", default=False)
 
 
@@ -93,6 +93,9 @@ class BuiltInTorso(Torso):
         has_image = parts[0].kind == "image"
         self.width = 256 if has_large_image(parts) else 128 if has_image else WIDTH
         self.last = self._dense(sum(widths), self.width, rng)
+        if self.layer_norm:
+            # An observation that never varies is scaled to 0. With no bias, its features and gradients would be 0 too.
+            self.last.bias.assign(0.001 * np.random.default_rng(0).standard_normal(self.width, np.float32))
         self.built = True
 
     def _dense(self, width: int, units: int, rng: np.random.Generator) -> keras.layers.Dense:
@@ -102,10 +105,9 @@ class BuiltInTorso(Torso):
         return layer
 
     def _waves(self, width: int, count: int, rng: np.random.Generator) -> keras.layers.Dense:
-        """The phases of random waves, for inputs that a typical step moves by 1. Calibration makes that so."""
-        kernel = rng.standard_normal((width, count)) / np.geomspace(*WAVE_LENGTHS, count) / (2 * np.pi)
-        layer = self._dense(width, count, rng)
-        layer.set_weights([kernel.astype(np.float32), rng.random(count, np.float32)])
+        """The phases of waves over the squashed features and the linear ones. Calibration gives them directions."""
+        layer = self._dense(2 * width, count, rng)
+        layer.set_weights([zeros((2 * width, count)), rng.random(count, np.float32)])
         layer.trainable = False
         return layer
 
@@ -136,7 +138,8 @@ class BuiltInTorso(Torso):
             x = ops.cast(channels_last(x, part), "float32")
             if part.kind == "vector" and self.waves is not None:
                 # Triangular waves serve as Fourier features, and take a tenth of a cosine's time.
-                phases = apply(self.waves, x)
+                growth = ops.exp(ops.clip(x, -40, 40) / 2)
+                phases = apply(self.waves, ops.concatenate([x, growth - 1 / growth], axis=1))
                 x = ops.concatenate([x, WAVE_HEIGHT * (4 * ops.abs(phases - ops.floor(phases) - 0.5) - 1)], axis=1)
             for layer in layers:
                 x = layer.call(x) if isinstance(layer, Convolutions) else apply(layer, x)

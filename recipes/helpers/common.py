@@ -20,6 +20,11 @@ AGENTS = {"HyperFQI": kerashyper.HyperFQI} | {
 }
 
 
+def no_doubt(**settings: Any) -> kerashyper.HyperFQI:
+    """The defaults with no prior, so that nothing is in doubt. A tenth of the actions are random instead."""
+    return kerashyper.HyperFQI(preset=kerashyper.Preset(prior_scale=0, epsilon=0.1), **settings)
+
+
 def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--output", type=Path, default=Path("runs"), help="folder for checkpoints and results")

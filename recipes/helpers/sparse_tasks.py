@@ -73,6 +73,34 @@ class Maze(gymnasium.Env):
         return (turned if self.is_turned else self.position).astype(np.float32)
 
 
+class Ball(gymnasium.Env):
+    """A ball with momentum in a smaller maze, seen as its position and velocity. Thrust is continuous, and costs."""
+
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (4,)), spaces.Box(-1, 1, (2,))
+
+    def __init__(self, seed: int) -> None:
+        self.maze = Maze(winding(seed, side=6), distance=24)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.position, self.velocity, self.time = np.ones(2), np.zeros(2), 0
+        return self._observe(), {}
+
+    def step(self, action: Any) -> Step:
+        self.velocity = 0.8 * self.velocity + 0.1 * np.asarray(action)
+        self.time += 1
+        for axis, along in enumerate(np.diag(self.velocity)):
+            if self.maze.free[tuple(np.rint(self.position + along).astype(int))]:
+                self.position = self.position + along
+            else:
+                self.velocity[axis] = 0
+        prize = self.maze.pays.get(tuple(np.rint(self.position).astype(int)), 0.0)
+        return self._observe(), prize - 0.001 * float(np.square(action).sum()), prize > 0, self.time >= 400, {}
+
+    def _observe(self) -> np.ndarray:
+        return np.append(self.position, self.velocity).astype(np.float32)
+
+
 class Lock(gymnasium.Env):
     """Twenty keys out of four in a row pay 1. A wrong one pays 0.05 and ends the episode."""
 

@@ -1,6 +1,7 @@
 """The tasks of `recipes.suite`. Each is made from a seed, which picks its layout where it has one."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -9,12 +10,14 @@ from gymnasium import spaces, wrappers
 
 from kerashyper.envs import DeepSea
 from recipes.helpers import operations
-from recipes.helpers.sparse_tasks import Catch, Lock, Maze, River, four_rooms, sea_as_floats, winding
+from recipes.helpers.disguises import DISGUISES, SPARSE, disguised
+from recipes.helpers.sparse_tasks import Ball, Catch, Lock, Maze, River, four_rooms, sea_as_floats, winding
 
 
 class Task(NamedTuple):
     make: Callable[[int], gymnasium.Env]
     steps: int
+    success: float | None = None  # The return that shows that a sparse reward was found.
 
 
 def _registered(name: str, steps: int, **options: Any) -> Task:
@@ -67,6 +70,13 @@ OTHERS = {
     "Maze-turned": Task(lambda seed: Maze(winding(seed), is_turned=True), 15_000),
     "Maze-noisy": Task(lambda seed: Maze(winding(seed), noise=0.2), 40_000),
     "Maze-noisy-turned": Task(lambda seed: Maze(winding(seed), noise=0.2, is_turned=True), 40_000),
+    "Ball": Task(Ball, 40_000, 0.3),
+    "LunarLander": _registered("LunarLander-v3", 100_000),
+    **{
+        f"{task}-{way}": Task(partial(disguised, task, way), 40_000 if way in ("picture", "joystick") else 15_000, 0.5)
+        for task in SPARSE
+        for way in DISGUISES
+    },
     "DeepSea-100": Task(lambda seed: DeepSea(100, seed), 60_000),
     **{
         name: _registered(f"minigrid:MiniGrid-{name}-v0", steps)
@@ -76,6 +86,8 @@ OTHERS = {
             "DoorKey-5x5": 50_000,
             "Unlock": 50_000,
             "DoorKey-8x8": 125_000,
+            "KeyCorridorS3R2": 250_000,
+            "MultiRoom-N4-S5": 250_000,
         }.items()
     },
 }

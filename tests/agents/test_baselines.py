@@ -133,7 +133,7 @@ class MyopicFQI(HyperFQI):
 
 
 def test_a_method_of_ones_own_trains_and_is_never_loaded_as_another():
-    agent = fitted(steps=600, kind=MyopicFQI, note="changed", learning_rate=0.01)
+    agent = fitted(steps=600, kind=MyopicFQI, note="changed", n_step=1, learning_rate=0.01)
     assert agent.q_values(np.zeros(4))[0] == pytest.approx([1, 1], abs=0.2)
     agent.save("agent.kh")
     with pytest.raises(ValueError, match=r"custom_objects=\{'MyopicFQI': MyopicFQI\}"):

@@ -17,7 +17,9 @@ pytestmark = pytest.mark.slow
 
 def solves_deep_sea(kind, size, episodes, seed=0, **settings):
     agent = kind(SEA, env_kwargs={"size": size}, random_state=seed, **settings)
-    check = Evaluation(every=20 * size, episodes=10, explore=kind is not DoubleDQN, stop_at=0.99)
+    # An explorer never stops looking for a rare outcome, so its agent is judged on the greedy policy.
+    samples = kind is not DoubleDQN and not agent.fit(steps=0, verbose=False).settings_.get("patience")
+    check = Evaluation(every=20 * size, episodes=10, explore=samples, stop_at=0.99)
     return agent.fit(steps=episodes * size, callbacks=[check], verbose=False).evaluations_[-1]["return"] > 0.98
 
 

@@ -33,7 +33,7 @@ def test_a_tabular_agent_evaluates_on_what_it_knows_now():
 
 def test_stacked_colour_frames_fill_the_replay_and_are_kept_once():
     env = FrameStackObservation(Sampled(spaces.Box(0, 255, (6, 6, 3), np.uint8), length=100), 4)
-    agent = collector(env, 2000, buffer_size=1200)
+    agent = collector(env, 2000, buffer_size=1200, n_step=1)
     batch, going = stored(agent), stored(agent).discounts > 0
     assert len(batch.actions) == 1200
     assert agent.state_.replay.rows["observation_0"].nbytes < 1300 * 6 * 6 * 3
@@ -63,14 +63,20 @@ def test_one_huge_reward_leaves_the_values_of_other_states_as_they_were():
 )
 def test_values_keep_their_meaning_when_huge_rewards_recur_and_the_unit_grows(kind):
     agent, here = fitted(steps=50, kind=kind), np.full(4, 0.02)
-    before = agent.q_values(here)
+    run = agent.state_
+
+    def values():
+        """The deviation of `q_values` would also hold the error that the new rewards show."""
+        return run.moments_of(run.forward("greedy", [[here.astype(np.float32)]]))
+
+    before = values()
     for _ in range(2):
         agent.observe(np.ones(4), 0, 1000.0, None, terminated=True, learn=False)
-    (run := agent.state_).next_review_at = 0
+    run.next_review_at = 0
     agent.set_params(learning_rate=1e-15).learn(2)
-    # With a planner it is the cube root of the mean cube.
-    assert run.unit == pytest.approx(1000 * (2 / 52) ** (1 / 3) if run.planner else 1000)
-    np.testing.assert_allclose(agent.q_values(here), before, rtol=1e-3, atol=1e-4)
+    # The cube root of the mean cube.
+    assert run.unit == pytest.approx(1000 * (2 / 52) ** (1 / 3))
+    np.testing.assert_allclose(values(), before, rtol=1e-3, atol=1e-4)
     rows = run.replay.observed_rows()
     fresh = run.learner.forward("prior", run.replay.observations_at(rows))
     np.testing.assert_allclose(run.replay.rows["prior"][rows], fresh, rtol=1e-3, atol=1e-7)

@@ -19,11 +19,11 @@ from tests.support import QUICK, Clock, Sampled, assert_same_state, collector, f
 
 PAPER = {
     "index": "sphere", "index_dim": 4, "resample": "episode", "target_index": "independent", "optimism": 1,
-    "optimistic_target": True, "loss_samples": 0, "prior_scale": 10, "posterior_scale": 1, "noise_scale": 0,
+    "loss_samples": 0, "prior_scale": 10, "posterior_scale": 1, "noise_scale": 0,
     "gamma": 0.99, "n_step": 1, "double_q": True, "learning_rate": 1e-3, "adam_epsilon": 1.5e-4, "batch_size": 128,
     "buffer_size": 1_000_000, "learning_starts": 128, "updates_per_step": 1, "updates_per_call": 4, "target_period": 4,
-    "target_rate": 1, "recency": 1, "table_boost": 1, "reward_scale": 1, "bonus_threshold": 0.18, "cache_prior": True,
-    "emulators": 1, "bins": 17, "end_reward_share": 1, "caution": 0.015, "boldness": 0.8,
+    "target_rate": 1, "recency": 1, "reward_scale": 1, "cache_prior": True,
+    "emulators": 1, "bins": 17, "caution": 0.015,
 }  # fmt: skip
 PAPER_ATARI = PAPER | {
     "prior_scale": 0.1, "posterior_scale": 0.1, "noise_scale": 0.01, "weight_penalty": 0.01, "n_step": 5,
@@ -42,34 +42,24 @@ def test_the_paper_preset_stays_as_it_is(env, expected):
 class Varied(Sampled):
     """Has lives, and rewards of many sizes."""
 
-    at_the_end = 0
-
     def step(self, action):
         observation, _, terminated, *_ = super().step(action)
-        return (
-            observation,
-            self.np_random.normal() * 3 + self.at_the_end * terminated,
-            terminated,
-            False,
-            {"lives": 5 - self.time // 3},
-        )
+        return observation, self.np_random.normal() * 3, terminated, False, {"lives": 5 - self.time // 3}
 
 
 # Each is another value than in BASE or the auto preset. The network is the smallest that the setting can reach.
-BASE = {"noise_scale": 0.1, "bonus": 1.0, "target_period": 4, "average_over": 0, "learning_starts": 32, "batch_size": 8}
-UNPLANNED = {"centre_rewards": False, "target_index": "independent"}
+BASE = {"noise_scale": 0.1, "target_period": 4, "average_over": 0, "learning_starts": 32, "batch_size": 8}
 OTHERS = {
     "index": "gaussian", "index_dim": 3, "resample": "reset", "target_index": "acting", "optimism": 2,
-    "optimistic_target": True, "loss_samples": 2, "prior_scale": 1.0, "posterior_scale": 0.5, "noise_scale": 0.5,
-    "relative_noise": 1.0, "bonus": 2.0, "bonus_threshold": 0.5, "weight_penalty": 1.0, "epsilon": 0.5,
-    "epsilon_steps": 1000, "gamma": 0.5, "n_step": 3, "double_q": True, "learning_rate": 0.01, "table_boost": 3.0,
+    "loss_samples": 2, "prior_scale": 1.0, "posterior_scale": 0.5, "noise_scale": 0.5,
+    "weight_penalty": 1.0, "epsilon": 0.5,
+    "epsilon_steps": 1000, "gamma": 0.5, "n_step": 1, "double_q": False, "learning_rate": 0.01,
     "adam_epsilon": 0.01, "recency": 4.0, "batch_size": 4, "buffer_size": 20, "learning_starts": 40,
-    "updates_per_step": 0.5, "updates_per_call": 2, "target_period": 8, "target_rate": 0.5, "cap_values": True,
+    "updates_per_step": 0.5, "updates_per_call": 2, "target_period": 8, "target_rate": 0.5,
     "average_over": 100, "layer_norm": False, "sparse_updates": False, "scale_observations": False,
     "scale_prior": False, "reward_scale": 2.0, "clip_rewards": True, "life_loss_is_terminal": True,
     "mixed_precision": True, "reset_period": 60, "small_convolutions": False, "scale_pixels": False, "shift": 2,
-    "dueling": True, "warm_up_repeat": 0.9, "end_reward_share": 1e-3, "planning": False, "boldness": 0.0,
-    "centre_rewards": False, "fourier_features": 0,
+    "dueling": False, "patience": 0, "advantage_learning": 0, "fourier_features": 0,
 }  # fmt: skip
 
 SPACES = {
@@ -77,7 +67,7 @@ SPACES = {
     "states": (spaces.Discrete(4), 1),
     "pixels": (spaces.Box(0, 255, (36, 36), np.uint8), np.full((36, 36), 9)),
 }
-KINDS = dict.fromkeys(("table_boost", "sparse_updates"), "states")
+KINDS = {"sparse_updates": "states"}
 KINDS |= dict.fromkeys(("small_convolutions", "scale_pixels", "shift"), "pixels")
 # These change where the work is done, and each has tests of its own.
 ELSEWHERE = ("cache_prior", "emulators", "replay_on_device")
@@ -85,12 +75,10 @@ ELSEWHERE += ("bins", "caution", "channels_first")  # These need a `Box` of acti
 
 
 @cache
-def values_after_training(kind, steps, ends=0, **changes):
+def values_after_training(kind, steps, **changes):
     space, observation = SPACES[kind]
-    # A low discount makes the ceiling low enough to be met.
     preset = Preset(**BASE | {"gamma": 0.6, "prior_scale": 9.0} | changes)
-    (env := Varied(space)).at_the_end = ends
-    agent = HyperFQI(env, preset=preset, random_state=0).fit(steps=steps, verbose=False)
+    agent = HyperFQI(Varied(space), preset=preset, random_state=0).fit(steps=steps, verbose=False)
     return np.array(agent.q_values(observation))
 
 
@@ -99,10 +87,7 @@ def values_after_training(kind, steps, ends=0, **changes):
 def test_every_setting_changes_what_is_learnt(name):
     task = KINDS.get(name, "vectors"), 400 if name == "average_over" else 100
     # The two networks pick different actions only once the target is stale.
-    base = {"target_period": 64, "learning_rate": 0.01, "cap_values": False} if name == "double_q" else {}
-    # The largest reward must be a terminal one.
-    base |= UNPLANNED | {"ends": 50} if name == "end_reward_share" else {}
-    base |= UNPLANNED if name == "cap_values" else {}
+    base = {"target_period": 64, "learning_rate": 0.01} if name == "double_q" else {}
     changed = values_after_training(*task, **base | {name: OTHERS[name]})
     assert np.abs(changed - values_after_training(*task, **base)).max() > 1e-3
 
@@ -145,7 +130,7 @@ def test_returns_and_the_rate_follow_schedules_and_set_params_with_no_recompilin
         "gamma": Schedule(0.1, 0.9, 80),
         "learning_rate": Schedule(9e-3, 1e-3, 80),
     }
-    agent = fitted(Clock(10**6), 36, Spying, reward_scale=1.0, **schedules)
+    agent = fitted(Clock(10**6), 36, Spying, reward_scale=1.0, patience=0, **schedules)
     n_traces, calls = len(agent.traces), agent.spy()
 
     def assert_last_call(n, gamma, rate):
@@ -169,7 +154,7 @@ def test_returns_and_the_rate_follow_schedules_and_set_params_with_no_recompilin
     agent.partial_fit(steps=4, callbacks=[Change()], verbose=False)
     assert_last_call(4, 0.5, 0.02)
     assert len(agent.traces) == n_traces > 0
-    agent.set_params(double_q=True).partial_fit(steps=2, verbose=False)
+    agent.set_params(double_q=False).partial_fit(steps=2, verbose=False)
     assert len(agent.traces) > n_traces
 
 

@@ -126,7 +126,7 @@ def test_no_transition_joins_two_episodes_in_any_autoreset_mode(kind, mode):
 @pytest.mark.parametrize("how", ["vector_entry_point", "sync", "async"])
 @pytest.mark.slow
 def test_each_env_of_a_vector_explores_with_its_own_index(how):
-    each_its_own = Preset(resample="reset", planning=False)  # A greedy episode has no index.
+    each_its_own = Preset(resample="reset", patience=0)  # A greedy episode has no index.
     agent, shared = fitted(gymnasium.make_vec("CartPole-v1", 4, how), 100, preset=each_its_own), []
     for _ in range(10):
         samples = [lane.sample.tobytes() for lane in agent.state_.lanes.values() if lane.sample is not None]

@@ -10,7 +10,7 @@ from gymnasium.wrappers import TimeLimit, TransformReward
 
 from kerashyper import HyperFQI, Preset, load
 from kerashyper.export import to_keras
-from kerashyper.scaling import ValueScale
+from kerashyper.normalizer import Normalizer
 from recipes.helpers.operations import Maintenance
 from recipes.helpers.sparse_tasks import Lock, Maze, River, winding
 from tests.support import Clock, Cue, Sampled, assert_same_state, collector, fitted
@@ -50,7 +50,7 @@ def test_dense_noisy_costs_are_valued_as_they_are_whatever_is_added_to_them():
 
 
 def test_the_unit_and_the_centre_by_hand():
-    scale, goes_on = ValueScale(), np.zeros(8, bool)
+    scale, goes_on = Normalizer(), np.zeros(8, bool)
     assert (scale.review(np.full(8, -5.0), goes_on, -np.inf, 0.5), scale.centre(0.5), scale.has_rewards) == (1, -10, 0)
     assert (scale.review(np.array([97.0, 103] * 4), goes_on, -np.inf, 0.5), scale.unit, scale.level) == (1, 3, 100)
     # One outlier is no reason to change the unit. A value far above the centre is, and the values keep their meaning.
@@ -62,27 +62,20 @@ def test_the_unit_and_the_centre_by_hand():
         assert (scale.unit, scale.level) == (pytest.approx(100), 100)
 
 
-def test_a_centre_below_what_states_are_known_to_be_worth_is_lifted():
-    going_on, ended = ValueScale(unit=2, level=-50), ValueScale(unit=2, level=-50, has_terminated=True)
-    for typical, centres in [(-200, [-100, -100]), (-60, [-60, -100]), (-40, [-40, -40])]:
-        going_on.lift(typical, 0.5), ended.lift(typical, 0.5)
-        assert [going_on.centre(0.5), ended.centre(0.5)] == centres
-
-
-def test_greedy_episodes_take_a_twentieth_of_the_steps_and_show_what_was_predicted_and_realised():
+def test_greedy_episodes_take_about_a_twentieth_of_the_steps_and_show_what_was_predicted_and_realised():
     def make():
         return TimeLimit(Sampled(spaces.Discrete(1), length=None), 4)
 
     history = fitted(make, 832, gamma=0.5).history_
     greedy = [number for number, value in enumerate(history["greedy_return"]) if not math.isnan(value)]
-    assert np.diff(greedy).tolist() == [20] * 9
+    assert np.diff(greedy).tolist() == [21] * 9
     last = {name: column[greedy[-1]] for name, column in history.items()}
     assert (last["greedy_return"], last["predicted_value"]) == (4, pytest.approx(2, abs=0.05))
     assert last["realised_value"] == pytest.approx(1.875 + 2 / 16, abs=0.01)
     assert last["spread"] < history["spread"][greedy[0]] / 5
 
 
-def test_without_a_planner_every_episode_has_a_forecast_that_ends_where_it_terminates():
+def test_without_an_explorer_every_episode_has_a_forecast_that_ends_where_it_terminates():
     history = fitted(Clock(2), 42, preset="paper", gamma=0.5).history_
     assert history["realised_value"][-1] == 1 + 2 / 2
     assert np.isnan(history["greedy_return"]).all()
@@ -127,11 +120,6 @@ def test_memory_is_refused_where_it_cannot_work(env, memory, message):
         collector(env, memory=memory)
 
 
-def test_planning_is_refused_for_continuous_actions():
-    with pytest.raises(ValueError, match="needs discrete actions"):
-        collector("Pendulum-v1", preset=Preset(planning=True))
-
-
 def test_text_in_an_observation_is_left_out_with_a_warning():
     def make():
         space = spaces.Dict(cue=spaces.Discrete(2), mission=spaces.Text(30))
@@ -143,34 +131,9 @@ def test_text_in_an_observation_is_left_out_with_a_warning():
     assert (agent.score(episodes=10), agent.act({"cue": 1}), list(to_keras(agent).input)) == (1, 1, ["cue"])
 
 
-class NewRooms(gymnasium.Env):
-    """A corridor of four steps, in a room with one of so many names. Action 0 goes back."""
-
-    observation_space, action_space = spaces.Box(0, 4, (4,)), spaces.Discrete(2)
-
-    def __init__(self, n_names):
-        self.n_names = n_names
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.state = np.array([0, self.np_random.integers(self.n_names) / self.n_names, 0, 0], np.float32)
-        return self.state.copy(), {}
-
-    def step(self, action):
-        self.state[0] = max(self.state[0] + 2 * action - 1, 0)
-        return self.state.copy(), float(self.state[0] == 4), bool(self.state[0] == 4), False, {}
-
-
-def test_values_are_discounted_more_only_while_the_rooms_are_new():
-    known, new = (trained(lambda n=n: NewRooms(n), 1500) for n in (3, 5000))
-    assert known.q_values([0, 0, 0, 0])[0].max() == pytest.approx(0.99**3, abs=0.03)
-    assert new.q_values([0, 0.5, 0, 0])[0].max() < 0.8
-    assert new.act([0, 0.5, 0, 0]) == 1
-
-
-def test_a_run_with_lessons_resumes_exactly_and_forgets_its_model_with_its_steps():
+def test_a_run_with_exact_backups_resumes_exactly_and_forgets_its_model_with_its_steps():
     unbroken = fitted(lambda: Lock(0), 900, preset=Preset("explore"))
-    assert unbroken.state_.planner.lessons is not None
+    assert unbroken.state_.explorer.bounds is not None
     middle = next(step for step in unbroken.history_["step"] if step > 600)
     fitted(lambda: Lock(0), middle, preset=Preset("explore")).save("lock.kh")
     resumed = load("lock.kh", env=lambda: Lock(0)).partial_fit(steps=900 - middle, verbose=False)

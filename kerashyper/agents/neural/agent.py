@@ -12,7 +12,6 @@ from kerashyper.agents.agent import Agent
 from kerashyper.agents.hooks import Callback
 from kerashyper.agents.neural import offline
 from kerashyper.agents.neural.run import NeuralRun
-from kerashyper.envs.actions import action_codec
 from kerashyper.envs.connection import Connection
 from kerashyper.envs.memory import MOST_MEMORY
 from kerashyper.envs.observations import ObservationCodec
@@ -23,7 +22,7 @@ from kerashyper.logs import Log
 from kerashyper.logs.log import as_log
 from kerashyper.networks import Blueprint, QNetwork
 from kerashyper.networks.user_torsos import checked_torso
-from kerashyper.replay import Layout
+from kerashyper.replay import Layout, Seen
 from kerashyper.schedules import Schedule
 from kerashyper.settings import (
     DEFAULT_REPLAY_BYTES,
@@ -50,7 +49,6 @@ class NeuralAgent(Agent[NeuralRun]):
     n_step: int | Schedule | None = None
     double_q: bool | None = None
     learning_rate: float | Schedule | None = None
-    table_boost: float | None = None
     adam_epsilon: float | None = None
     recency: float | None = None
     batch_size: int | None = None
@@ -60,7 +58,6 @@ class NeuralAgent(Agent[NeuralRun]):
     updates_per_call: int | None = None
     target_period: int | None = None
     target_rate: float | None = None
-    cap_values: bool | None = None
     average_over: int | None = None
     layer_norm: bool | None = None
     sparse_updates: bool | None = None
@@ -69,10 +66,6 @@ class NeuralAgent(Agent[NeuralRun]):
     clip_rewards: bool | None = None
     life_loss_is_terminal: bool | None = None
     mixed_precision: bool | None = None
-
-    @property
-    def _may_plan(self) -> bool:
-        return False
 
     @property
     def _memory(self) -> int:
@@ -103,8 +96,8 @@ class NeuralAgent(Agent[NeuralRun]):
         return NeuralRun(task, seed, settings, checked_torso("torso", self.torso), make)
 
     def _resolve_settings(self, task: Task, log: Log | None = None) -> Settings:
-        parts, actions = ObservationCodec(task.observation_space).parts, action_codec(task.action_space, bins=2)
-        preset = preset_settings(self.preset, parts, task.is_atari, actions, self._may_plan and log is None)
+        parts = ObservationCodec(task.observation_space).parts
+        preset = preset_settings(self.preset, parts, task.is_atari)
         if log is not None:
             changes, is_auto = getattr(self.preset, "changes", {}), getattr(self.preset, "name", self.preset) == "auto"
             own = preset.override({"gamma": self.gamma})
@@ -134,7 +127,7 @@ class NeuralAgent(Agent[NeuralRun]):
             run.learner.configure(self.make_update(run.learner.network, new.at(run.n_steps)))
             for lane in run.lanes.values():
                 lane.sample = None
-        run.settings = new
+        run.take_up(new)
 
     def _fit_log(self, log: Log | None, steps: int | None, callbacks: list[Callback], afresh: bool) -> Self:
         steps = checks.whole("steps", offline.DEFAULT_UPDATES if steps is None else steps, low=0)
@@ -178,6 +171,21 @@ class NeuralAgent(Agent[NeuralRun]):
         ]
         chosen = spreads[np.arange(len(rows)), np.reshape(greedy, (len(rows), -1))[:, 0]]
         return run.typical_spread / np.maximum(chosen, run.typical_spread)
+
+    def novelty(self, observations: Any) -> np.ndarray:
+        """The spread that exploring follows, for each of a batch of observations: the largest of its actions'.
+
+        It is 1 while an action has not been tried there, and then falls with the square root of the tries.
+        """
+        run = self.state_
+        if run.explorer is None:
+            raise ValueError("`novelty` is the explorer's, and there is none with `patience=0`. See `q_values`.")
+        seen = [
+            Seen(run.observations.encode(row), run.actions.mask(row, None))
+            for row in run.observations.split(observations)
+        ]
+        with self._locks.acting:
+            return run.explorer.spreads(seen)
 
     def forget(self, keep: int = 0) -> Self:
         """Learn no more from the stored transitions but the newest `keep`, as after the world has changed.

@@ -1,5 +1,6 @@
 """How a neural agent picks its actions in training, and what it measures on the way."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -7,14 +8,14 @@ import numpy as np
 
 from kerashyper.agents.run import Lane
 from kerashyper.envs.actions import Code
-from kerashyper.exploration import Planner
+from kerashyper.exploration import Course
 from kerashyper.replay import Seen
 
 if TYPE_CHECKING:
     from kerashyper.agents.neural.run import NeuralRun
 
 DRAW_PERIOD = 1000  # Steps after which an episode that goes on decides again whether to explore.
-GREEDY_PERIOD = 20  # With a planner, about one step in this many belongs to an episode of the greedy policy.
+GREEDY_PERIOD = 20  # With an explorer, about one step in this many belongs to an episode of the greedy policy.
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples cover [0, 1) evenly.
 
 
@@ -33,87 +34,94 @@ class Forecast:
         self.discount *= gamma
 
 
-def next_action(run: "NeuralRun", lane: Lane, rng: np.random.Generator) -> Code:
-    if rng is run.rngs["training"]:
-        if not run.calibrated:
-            return _warm_up(run, lane, rng)
-        if _plays_greedily(run, lane):
-            return run.actions.best(run.moments([lane.seen.encoded])[0].T, lane.seen.allowed)
-    # An index lasts as long as the discount looks ahead, so that a long episode tries more than one.
-    resample, value_at = run.settings.resample, run.settings.value_at
-    has_expired = resample == "step" or (
-        resample == "episode" and lane.sample is not None and rng.random() > value_at("gamma", run.n_steps)
-    )
-    if lane.sample is None or has_expired:
-        lane.sample = run.draw_index(rng)
-    if run.planner is None:
-        return run.choose(lane.seen, lane.sample, rng)
-    return _follow(run, run.planner, lane, lane.sample, rng)
-
-
-def _warm_up(run: "NeuralRun", lane: Lane, rng: np.random.Generator) -> Code:
-    """Forces that are drawn anew at each small step cancel out, and go nowhere."""
-    allowed, chance = lane.seen.allowed, run.settings.warm_up_repeat
-    if (
-        chance
-        and lane.length
-        and rng.random() < chance
-        and (allowed is None or run.actions.allows(allowed, lane.action))
-    ):
-        return lane.action
-    return run.actions.random(rng, allowed)
-
-
-def _plays_greedily(run: "NeuralRun", lane: Lane) -> bool:
-    """Such episodes show how the greedy policy fares. Without a planner, every episode makes a forecast instead."""
-    if not lane.length:
-        lane.is_greedy = run.planner is not None and run.n_steps >= run.next_greedy_at
-        if lane.is_greedy or (run.planner is None and lane.seen.coefficients is not None):
-            lane.forecast = Forecast(*_best_value(run, lane))
-    elif lane.is_greedy and lane.length >= DRAW_PERIOD:  # It may be walking in a circle.
-        lane.is_greedy, lane.forecast = False, None
-    if lane.is_greedy:
-        run.next_greedy_at = max(run.next_greedy_at, run.n_steps + (GREEDY_PERIOD - 1) * (lane.length + 1))
-    return lane.is_greedy
-
-
-def _follow(run: "NeuralRun", planner: Planner, lane: Lane, sample: np.ndarray, rng: np.random.Generator) -> Code:
-    """The sampled values choose among the actions that the planner leaves."""
-    seen, is_training, boldness = lane.seen, rng is run.rngs["training"], _boldness(run)
-    if lane.draw is None or lane.length % DRAW_PERIOD == 0:
-        lane.draw, lane.untried = 0.0 if is_training and planner.progress.debt > 0 else rng.random(), {}
-    allowed = planner.narrow(seen, lane.draw, boldness)
-    is_bold = allowed is not seen.allowed
+def next_actions(run: "NeuralRun", lanes: Sequence[Lane], rng: np.random.Generator, is_training: bool) -> list[Code]:
+    """An episode is greedy, or follows the explorer, or is greedy on sampled values."""
+    if is_training and not run.calibrated:
+        return [run.actions.random(rng, lane.seen.allowed) for lane in lanes]
+    for lane in lanes:
+        if lane.length % DRAW_PERIOD == 0:
+            _begin(run, lane, rng, is_training)
+    if (explorer := run.explorer) is None:
+        return [_sampled_action(run, lane, None, rng, is_training) for lane in lanes]
+    others = [lane for lane in lanes if not lane.is_greedy]
+    courses = [lane.course for lane in others]
     if is_training:
-        planner.charge(is_bold, boldness)
-    untried = None if is_bold else planner.untried(seen, lane.untried)
-    narrowed = Seen(seen.encoded, allowed if untried is None else untried, seen.prior, seen.coefficients)
-    action = run.choose(narrowed, sample, rng)
-    if untried is not None:
-        untried[action] = False
+        explorer.budget.charge(sum(course.is_exploring for course in courses), len(courses), _patience(run))
+    greedy = iter(_greedy_actions(run, [lane for lane in lanes if lane.is_greedy]))
+    choices = iter(explorer.narrow([lane.seen for lane in others], courses))
+    return [
+        next(greedy) if lane.is_greedy else _sampled_action(run, lane, next(choices), rng, is_training)
+        for lane in lanes
+    ]
+
+
+def _patience(run: "NeuralRun") -> float:
+    """With no prior there is no doubt, and after a log the agent is cautious."""
+    return run.settings.patience if run.settings.prior_scale and not run.n_logged else 0.0
+
+
+def _begin(run: "NeuralRun", lane: Lane, rng: np.random.Generator, is_training: bool) -> None:
+    """Without an explorer no episode is greedy, and each one makes a forecast."""
+    if run.explorer is None:
+        if is_training and not lane.length and lane.seen.coefficients is not None:
+            lane.forecast = Forecast(*_best_value(run, lane))
+        return
+    # One that goes on for long stops being greedy, since it may be walking in a circle.
+    lane.is_greedy = is_training and not lane.length and run.n_steps >= run.next_greedy_at
+    lane.forecast = Forecast(*_best_value(run, lane)) if lane.is_greedy else None
+    if lane.is_greedy:
+        run.next_greedy_at = run.n_steps + 1
+    lane.course = Course() if lane.is_greedy else run.explorer.new_course(rng.random(), _patience(run), is_training)
+    lane.is_off_policy = False
+
+
+def _greedy_actions(run: "NeuralRun", lanes: list[Lane]) -> list[Code]:
+    if not lanes:
+        return []
+    means, _ = run.moments([lane.seen.encoded for lane in lanes])
+    run.next_greedy_at += GREEDY_PERIOD * len(lanes)
+    return [run.actions.best(mean[:, None], lane.seen.allowed) for mean, lane in zip(means, lanes, strict=True)]
+
+
+def _sampled_action(
+    run: "NeuralRun", lane: Lane, choices: np.ndarray | None, rng: np.random.Generator, is_training: bool
+) -> Code:
+    """The sampled values choose, among the landmarks in `choices` if the explorer has left only some."""
+    # An index lasts as long as the discount looks ahead, so that a long episode tries more than one.
+    resample = run.settings.resample
+    has_expired = resample == "step" or (resample == "episode" and lane.sample is not None and rng.random() > run.gamma)
+    if lane.sample is None or has_expired:
+        lane.sample = run.next_index() if is_training else run.draw_index(rng)
+    action = best = run.choose(lane.seen, lane.sample, rng)
+    if choices is not None:
+        action = run.actions.best_landmark(run.sampled_values(lane.seen, lane.sample), choices)
+    lane.is_off_policy = lane.course.is_exploring and not np.array_equal(action, best)
+    if run.explorer:
+        run.explorer.note(lane.course, action)
     return action
 
 
-def _boldness(run: "NeuralRun") -> float:
-    """With no prior there is no doubt, and after a log the agent is cautious."""
-    return run.settings.boldness if run.settings.prior_scale and not run.n_logged else 0.0
-
-
-def narrow_for_user(run: "NeuralRun", planner: Planner, seen: Seen, indices: np.ndarray, is_given: bool) -> None:
+def action_for_user(
+    run: "NeuralRun", seen: Seen, indices: np.ndarray, is_given: bool, rng: np.random.Generator
+) -> Code:
     """An episode must keep its draw. It comes from the index, or in a loop that keeps none, from counting episodes."""
-    if is_given or not run.is_observing:
-        draw = 1000 * float(np.sin(indices[:, 1:]).sum())
-    else:
-        ends = run.history["step"]
-        draw = GOLDEN_RATIO * (len(ends) + 1 + (run.n_steps - (ends[-1] if ends else 0)) // DRAW_PERIOD)
-    seen.allowed = planner.narrow(seen, draw % 1, _boldness(run))
+    if run.explorer:
+        if is_given or not run.is_observing:
+            draw = 1000 * float(np.sin(indices[:, 1:]).sum())
+        else:
+            ends = run.history["step"]
+            draw = GOLDEN_RATIO * (len(ends) + 1 + (run.n_steps - (ends[-1] if ends else 0)) // DRAW_PERIOD)
+        course = run.explorer.new_course(draw % 1, _patience(run), is_training=False)
+        if (choices := run.explorer.narrow([seen], [course])[0]) is not None:
+            return run.actions.best_landmark(run.sampled_values(seen, indices), choices)
+    return run.choose(seen, indices, rng)
 
 
 def _best_value(run: "NeuralRun", lane: Lane) -> tuple[float, float]:
     """The best allowed action's mean and spread. An episode that explores has had its pass through the network."""
     seen = lane.seen
     if lane.is_greedy or seen.coefficients is None:
-        (means,), (spreads,) = run.moments([seen.encoded])
+        (means,), (spreads,) = run.moments_of(run.forward("greedy", [seen.encoded]))
     else:
         (means,), (spreads,) = run.moments_of(seen.coefficients[None])
     best = (means if seen.allowed is None else np.where(seen.allowed, means, -np.inf)).argmax()

@@ -25,14 +25,13 @@ TYPICAL_ROWS, TYPICAL_SHARE = 1024, 0.9
 # A log has its rewards already, so the settings that find them give way to those that steady the values.
 _CHANGES: dict[str, Any] = {
     "prior_scale": 0.5,
-    "optimism": 1,
     "double_q": True,
-    "dueling": True,
-    "cap_values": False,
+    "patience": 0,
+    "advantage_learning": 0,
+    "fourier_features": 0,
     "n_step": 3,
     "recency": 1.0,
     "target_period": 32,
-    "target_rate": 1.0,
     "updates_per_step": 1.0,
     "learning_rate": Schedule(1e-3, 2e-4, DEFAULT_UPDATES),
 }
@@ -65,10 +64,6 @@ def store_log(run: "NeuralRun", log: Transitions) -> None:
     perturbations = unit_vectors(run.rngs["training"], (count, settings.index_dim))
     steps = {"action": actions, "reward": log.rewards, "terminal": log.terminated, "perturbation": perturbations}
     rows = replay.extend(Stretch(observations, allowed, log.starts, log.arrivals, log.successors, steps))
-    for terminal in (False, True):
-        own = np.sort(log.rewards[log.terminated == terminal])
-        for reward in own[[0, 0, np.abs(own).argmin(), -1, -1]].tolist() if len(own) else ():
-            run.rewards.watch(reward, terminal)
     run.n_logged, run.return_spread = run.n_logged + count, spread_of_returns(log, settings.gamma)
     run.start_reviews_again()
     run.randomness, run.log_digest = randomness(run, log, observations), digest
@@ -77,12 +72,10 @@ def store_log(run: "NeuralRun", log: Transitions) -> None:
             run.learner.freeze(run.scaler.arrays())
         run.cache_priors(rows)
     else:
-        run.rewards.settle()
         run.calibrate()
-        if head := run.learner.network.value_head:
+        if settings.dueling:
             # The values then start at the right level, which they would take thousands of backups to reach.
-            level = log.returns_to_go(settings.gamma).mean() / run.unit / settings.posterior_scale
-            run.learner.add(head.bias, level)
+            run.normalizer.level = float(log.returns_to_go(settings.gamma).mean()) * (1 - settings.gamma)
 
 
 def randomness(run: "NeuralRun", log: Transitions, observations: Encoded) -> float:

@@ -62,12 +62,13 @@ class TabularRun(Run):
             self._plans[seed] = self.planner.sample(np.random.default_rng(seed))
         return self._plans[seed]
 
-    def explore(self, lane: Lane, rng: np.random.Generator) -> int:
-        # An episode that outlasts the horizon gets a new plan, so that one with no end still learns.
-        if lane.sample is None or lane.length % self.settings.horizon == 0:
-            lane.sample = self.planner.sample(rng)
-            self.n_updates += rng is self.rngs["training"]
-        return self.choose(lane.seen, lane.sample, rng)
+    def explore(self, lanes: Sequence[Lane], rng: np.random.Generator, is_training: bool) -> list[int]:
+        for lane in lanes:
+            # An episode that outlasts the horizon gets a new plan, so that one with no end still learns.
+            if lane.sample is None or lane.length % self.settings.horizon == 0:
+                lane.sample = self.planner.sample(rng)
+                self.n_updates += is_training
+        return [self.choose(lane.seen, lane.sample, rng) for lane in lanes if lane.sample is not None]
 
     def choose(self, seen: Seen, sample: np.ndarray, rng: np.random.Generator) -> int:
         return self.actions.best(sample[int(seen.encoded[0]), :, None], seen.allowed)

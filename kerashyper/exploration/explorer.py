@@ -1,0 +1,239 @@
+"""Leads some episodes to the actions whose outcome is most in doubt."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kerashyper.archive import Arrays
+from kerashyper.envs.actions import Actions, Code
+from kerashyper.envs.observations import n_bytes
+from kerashyper.exploration.axes import Moves
+from kerashyper.exploration.backups import UNBOUNDED, importance, value_bounds
+from kerashyper.exploration.budget import END_COST, KNOWN_COST, Budget
+from kerashyper.exploration.cells import Cells
+from kerashyper.exploration.graph import END, LEAST_NOISE, Graph, Steps, actions_by_outcome
+from kerashyper.locks import letting_others_act
+from kerashyper.replay import Replay, Seen
+
+MOST_STEPS, MOST_BYTES = 1 << 19, 1 << 30  # Of the newest steps, from which the cells are laid out.
+GROWTH = 0.5  # The share by which the steps grow between two layouts.
+HOLD = 2  # The most steps for which an action is held, for each typical step in a region's radius.
+WORK_A_STEP, MOST_CREDIT = 15_000, 3_000_000  # In the units of `Graph.plan`.
+POOL_SIZE, POOL_SHARE = 4096, 0.5
+
+
+@dataclass(slots=True)
+class Course:
+    """How one episode explores."""
+
+    is_exploring: bool = False
+    cell: int = END
+    landmark: int = 0  # Its last action's.
+    held: int = 0  # For how many more steps it repeats that, unless it leaves the cell.
+    taken: dict[int, set[int]] = field(default_factory=dict)  # By cell, if it is not exploring.
+
+
+class Explorer:
+    """Keeps a tabular hypermodel over cells of a replay's observations, and over the `Actions.landmarks`."""
+
+    def __init__(self, replay: Replay, actions: Actions) -> None:
+        self.replay, self.actions = replay, actions
+        self._window = min(MOST_STEPS, MOST_BYTES // n_bytes(replay.layout.parts) + 1)
+        self._mask_hash = np.random.default_rng(0).integers(2**40, size=actions.n)
+        # For each step in the replay: its pair, and the cell that it arrived in, or -1 if the layout left it out.
+        self._pairs, self._arrivals = (np.zeros(replay.capacity, np.int32) for _ in range(2))
+        self.start_again()
+
+    def start_again(self) -> None:
+        """For when the replay has changed by more than a step."""
+        self.budget = Budget()
+        self.cells: Cells | None = None
+        self.graph: Graph
+        self.bounds: np.ndarray | None = None
+        self._numbers: dict[int, int] = {}  # Each cell's, by its name.
+        self._pool = np.zeros(0, np.int64)
+        self._last_rewards = np.zeros(len(self.actions.landmarks))
+        self._next_layout_at, self._credit = 0, 0.0
+
+    def locate(self, seen: Sequence[Seen], may_add: bool) -> list[int]:
+        """The cell of each observation. Without `may_add`, one in no known cell gets `END`."""
+        if (cells := self.cells) is None:
+            return [END] * len(seen)
+        if lost := [each for each in seen if each.cell is None or each.cell[0] is not cells]:
+            stacked = list(map(np.array, zip(*(each.encoded for each in lost), strict=True)))
+            for each, key in zip(lost, cells.keys(stacked, may_add), strict=True):
+                name = key if each.allowed is None else int(self._names(key, each.allowed))
+                if may_add and name not in self._numbers:
+                    self._numbers[name] = self.graph.add_cell(int(self.actions.open_landmarks(each.allowed).sum()))
+                each.cell = (cells, self._numbers[name]) if name in self._numbers else None
+        return [each.cell[1] if each.cell else END for each in seen]
+
+    def _names(self, keys: Any, allowed: np.ndarray) -> np.ndarray:
+        """A mask is part of the state, whether or not the observation shows it."""
+        return keys ^ (~allowed).dot(self._mask_hash)
+
+    def spreads(self, seen: Sequence[Seen]) -> np.ndarray:
+        """The largest ‖m‖ among each observation's actions."""
+        cells = np.array(self.locate(seen, may_add=False), int)
+        return np.ones(len(seen)) if self.cells is None else np.where(cells == END, 1, self.graph.own_spreads()[cells])
+
+    def new_course(self, draw: float, patience: float, is_training: bool) -> Course:
+        """A `draw` from [0, 1) decides whether an episode explores. It keeps to that, so as to go all the way."""
+        return Course(draw < self.budget.share(patience) and not (is_training and self.budget.debt > 0))
+
+    def narrow(self, seen: Sequence[Seen], courses: Sequence[Course]) -> list[np.ndarray | None]:
+        """For each episode, which landmarks it is to choose among; or None, for any action."""
+        return list(map(self._narrow, self.locate(seen, may_add=False), seen, courses))
+
+    def _narrow(self, cell: int, seen: Seen, course: Course) -> np.ndarray | None:
+        has_stayed = cell == course.cell
+        course.cell = cell
+        if self.cells is None or cell == END or not (course.is_exploring or cell in course.taken):
+            return None
+        doubts = self.actions.open_landmarks(seen.allowed).astype(float)
+        if not course.is_exploring:
+            # Where outcomes are sure and there is an end to reach, a second try of an action only closes a loop.
+            doubts[list(course.taken[cell])] = 0
+            if not doubts.any():
+                del course.taken[cell]
+        elif has_stayed and course.held and doubts[course.landmark]:
+            # Small steps in random directions cancel out, so an action is held until it has crossed the region.
+            course.held -= 1
+            return np.arange(len(doubts)) == course.landmark
+        else:
+            course.held = 0 if self.cells.repeat else int(HOLD * self.cells.radius)
+            known = self.graph.doubts(cell)
+            doubts[list(known)] *= list(known.values())
+        return doubts >= most * (1 - 1e-6) if (most := doubts.max()) else None
+
+    def note(self, course: Course, action: Code) -> None:
+        """Tell an episode what it has chosen."""
+        if course.is_exploring:
+            course.landmark = int(self.actions.nearest_landmarks(action))
+        elif self.bounds is not None and self.budget.can_end:
+            course.taken.setdefault(course.cell, set()).add(int(self.actions.nearest_landmarks(action)))
+
+    def watch(self, start: Seen, arrival: Seen | None, has_ended: bool, patience: float) -> None:
+        """Take in the replay's newest step. `arrival` is None if it was terminal."""
+        budget, steps = self.budget, self.replay.steps
+        slot = (self.replay.n_steps - 1) % self.replay.capacity
+        reward, code = steps["reward"].item(slot), steps["action"][slot]
+        budget.take_in(reward, reward, arrival is None)
+        if self.cells is None:
+            return
+        graph, action = self.graph, int(self.actions.nearest_landmarks(code))
+        cell, following, *_ = *self.locate([start, arrival] if arrival else [start], may_add=True), END
+        known = graph.tried[cell].get(action)
+        expected = 0.0 if known is None else graph.pairs.ahead.item(known)
+        if self.actions.are_landmarks(code):
+            # What an action costs wherever it is taken is no news.
+            usual = reward if known is None else graph.pairs.reward.item(known)
+            budget.compare(reward, usual, self._last_rewards.item(action))
+            self._last_rewards[action] = reward
+        elif self.cells.repeat:
+            # Counted with the nearest landmark, an action that does something else would make that one look random.
+            action = graph.action_with(cell, reward, following, default=action)
+        pair = graph.add(Steps(cell, action, reward, following, steps["perturbation"][slot], self._is_prize(reward)))
+        self._pairs[slot], self._arrivals[slot] = pair, following
+
+        if following == END:
+            budget.spend(0 if self.cells.repeat else END_COST)
+        else:
+            budget.spend(KNOWN_COST * (self.cells.repeat and graph.doubt(following) < 2 * LEAST_NOISE))
+        self._credit = min(self._credit + WORK_A_STEP * budget.share(patience), MOST_CREDIT)
+        if self._credit > 0 and (has_ended or graph.pairs.ahead.item(pair) < 0.999 * expected):
+            self._credit -= graph.plan()
+
+    def _is_prize(self, rewards: Any) -> Any:
+        """Among regions there are no exact backups, and a network needs to see a reward many times."""
+        highest = self.budget.highest_reward
+        return (rewards > highest / 2) & (highest > 0 and self.cells is not None and not self.cells.repeat)
+
+    def review(self, n_remembered: int, gamma: float, rng: np.random.Generator) -> None:
+        """Work out the bounds and the steps to replay again, and the cells too whenever the steps have grown."""
+        slots = self.replay.oldest_first(min(n_remembered, self._window))
+        if self.replay.n_steps >= self._next_layout_at:
+            self._next_layout_at = self.replay.n_steps + math.ceil(GROWTH * min(n_remembered, MOST_STEPS))
+            self._lay_out(slots, rng)
+        has_bounds = self.cells and self.cells.repeat and self.budget.reward_range > 0
+        self.bounds = value_bounds(self.graph, gamma, self.budget.highest_reward) if has_bounds else None
+
+        # Steps are picked by their cell and action, and never by their outcome, so luck is not favoured.
+        pairs = self.graph.pairs.used()
+        weights = np.full(len(pairs["cell"]), 1 / len(pairs["cell"]))
+        if self.bounds is not None and (gains := importance(self.graph, self.bounds, gamma)).any():
+            weights += 3 * gains / gains.sum()
+        chances = (weights / pairs["visits"])[self._pairs[slots]]
+        self._pool = rng.choice(slots, POOL_SIZE, p=chances / chances.sum())
+
+    def _lay_out(self, slots: np.ndarray, rng: np.random.Generator) -> None:
+        replay, count = self.replay, len(slots)
+        steps = {name: column[slots] for name, column in replay.steps.items()}
+        rewards, terminal = steps["reward"], steps["terminal"]
+        chunks = np.array_split(steps["action"], 64)
+        actions = np.concatenate(list(map(self.actions.nearest_landmarks, chunks)))
+        rows = Moves(steps["start"], steps["arrival"], actions.astype(np.int64), terminal)
+        with letting_others_act():
+            cells, keys = Cells.fitted(replay, rows, len(self.actions.landmarks), rng)
+        self.cells = cells
+        self.budget.take_in(float(rewards.min()), float(rewards.max()), bool(terminal.any()))
+
+        is_live = np.append(np.ones(count, bool), ~terminal)
+        allowed = replay.rows["allowed"][np.append(rows.before, rows.after)[is_live]]
+        names = keys[is_live] if allowed.all() else self._names(keys[is_live], allowed)
+        names, firsts, places = np.unique(names, return_index=True, return_inverse=True)
+        self._numbers = {name: number for number, name in enumerate(names.tolist(), 1)}
+        numbers = np.full(2 * count, END)
+        numbers[is_live] = places + 1
+
+        starts, arrivals = np.split(numbers, 2)
+        counted = Steps(starts, rows.actions, rewards, arrivals, steps["perturbation"], self._is_prize(rewards))
+        if cells.repeat and replay.layout.decoupled:
+            are_landmarks = np.concatenate(list(map(self.actions.are_landmarks, chunks)))
+            counted = counted._replace(action=actions_by_outcome(counted, are_landmarks))
+        n_allowed = np.append(0, self.actions.open_landmarks(allowed[firsts]).sum(axis=-1))
+        self.graph, self._pairs[slots] = Graph.of(counted, n_allowed)
+        self._arrivals[: len(replay)] = -1
+        self._arrivals[slots] = arrivals
+        self.graph.plan()
+
+    def rebalance(self, slots: np.ndarray, rng: np.random.Generator) -> None:
+        """Give part of each batch to steps that are drawn evenly over the pairs, unless rewards are dense."""
+        if len(self._pool):
+            own = slots[:, : int(slots.shape[1] * POOL_SHARE * (1 - self.budget.randomness))]
+            own[:] = self._pool[rng.integers(len(self._pool), size=own.shape)]
+
+    def bounds_after(self, slots: np.ndarray) -> np.ndarray:
+        """The least and the most that the state after each of these steps is worth."""
+        if self.bounds is None:
+            return np.full((*slots.shape, 2), UNBOUNDED)
+        cells = self._arrivals[slots]
+        is_known = (cells >= 0) & (cells < len(self.bounds))
+        return np.where(is_known[..., None], self.bounds.take(cells, 0, mode="clip"), UNBOUNDED)
+
+    def describe(self) -> dict[str, Any]:
+        return {"budget": asdict(self.budget), "next_layout_at": self._next_layout_at, "credit": self._credit}
+
+    def arrays(self) -> Arrays:
+        if self.cells is None:
+            return {}
+        count = len(self.replay)
+        own: Arrays = {"step_pairs": self._pairs[:count], "step_arrivals": self._arrivals[:count], "pool": self._pool}
+        own |= {"names": np.array(list(self._numbers), np.int64), "last_rewards": self._last_rewards}
+        own |= {} if self.bounds is None else {"bounds": self.bounds}
+        return own | self.cells.arrays() | self.graph.arrays()
+
+    def restore(self, described: dict[str, Any], arrays: Arrays) -> None:
+        self.budget = Budget(**described["budget"])
+        self._next_layout_at, self._credit = described["next_layout_at"], described["credit"]
+        if arrays:
+            self.cells = Cells.from_arrays(self.replay.layout.parts, arrays)
+            self.graph = Graph.from_arrays(arrays)
+            self.bounds = arrays.get("bounds")
+            self._numbers = {name: number for number, name in enumerate(arrays["names"].tolist(), 1)}
+            self._pairs[: len(self.replay)] = arrays["step_pairs"]
+            self._arrivals[: len(self.replay)] = arrays["step_arrivals"]
+            self._pool, self._last_rewards = arrays["pool"], arrays["last_rewards"]
