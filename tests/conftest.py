@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -32,9 +33,26 @@ SLOW = (
     "test_docs",
     "test_processes",
 )
+# Whole tutorials and recipes, peers, real servers, killed processes, and checks that repeat for each of many kinds.
+FULL = re.compile(
+    "|".join(
+        [
+            r"test_docs.*\[(comparing|maze|atari|control|deep-sea|environments|bandit|log|moderation)\]",
+            r"recipes/(test_benchmarks|test_atari.*(a_study|a_race_notes|every_game))",
+            r"recipes/test_recipes.*(study_grows|tabular_recipe|speed_reports|two_workers)",
+            r"real_server|dask_cluster|sigterm_stops_a_sweep|fifty_kills|pruned_in_worker|worker_that_dies",
+            r"test_every_setting_changes|scikit_learn_s_own_checks|test_any_sequence_of_calls",
+            r"test_every_agent_learns_what_it_would_on_a_cpu|test_exports_give_the_agents_actions",
+            r"test_the_family_solves|test_the_papers_variants|shallow_sea|test_the_explore_preset_solves",
+            r"disguised_treasure\[(picture|joystick)|test_the_pong_line.*\[(tensorflow|torch)|distilgpt2",
+        ]
+    )
+)
 
 
 def pytest_itemcollected(item):
+    if FULL.search(item.nodeid):
+        item.add_marker(pytest.mark.full)
     if item.nodeid.removeprefix("tests/").startswith(SLOW):
         item.add_marker(pytest.mark.slow)
 
