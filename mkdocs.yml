@@ -28,6 +28,7 @@ nav:
       - tutorials/log.md
       - tutorials/bandit.md
       - tutorials/deep-sea.md
+      - tutorials/maze.md
       - tutorials/control.md
       - tutorials/comparing.md
       - tutorials/error-bars.md

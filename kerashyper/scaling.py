@@ -5,7 +5,6 @@ import math
 import numpy as np
 from keras import ops
 
-from kerashyper import backend
 from kerashyper.backend import Tensor
 from kerashyper.networks.symbolic import is_symbolic
 
@@ -60,11 +59,8 @@ class ObservationScaler:
     def arrays(self) -> dict[str, np.ndarray]:
         return {"scaler/centre": self.centre.copy(), "scaler/factor": self.factor.copy()}
 
-    def apply(self, vectors: np.ndarray) -> np.ndarray:
-        return backend.to_numpy(scaled([ops.convert_to_tensor(vectors)], self.arrays())[0])
-
     def linear(self, vectors: np.ndarray) -> np.ndarray:
-        """The same before outliers are squashed."""
+        """As `scaled` gives them, but with outliers not squashed."""
         return 2 * (vectors.astype(float) - self.centre) * self.factor
 
     def calibrate(self, vectors: np.ndarray) -> None:

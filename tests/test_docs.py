@@ -21,6 +21,7 @@ REDRAW = bool(os.environ.get("REDRAW"))
 CLAIMS = {
     "index": "agent.score(episodes=1) > 0.98",
     "deep-sea": "scores['HyperFQI'] > 0.98 and visits['Epsilon-greedy'][-1, -1] == 0",
+    "maze": "np.nanmean(maps[300]) > 0.6 and np.nanmean(maps[900]) < 0.25 and score >= 0.8",
     "control": "score > -250 and torques[mean.argmax()] < 0",
     "log": "held_out.returns.mean() < estimate.low < truth < estimate.high and support[0] > 5 * support[1]",
     "method": "samples.std(axis=1).mean() < 0.15",

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import cKDTree
 
-MOST_WIDTH = 64  # A wider vector is projected at random first, which keeps its distances.
+MOST_WIDTH = 64
 LEAST_CORRELATION, MOST_CORRELATION = 0.25, 0.7  # Bounds on the correlation below which a direction is noise.
 LEAST_STEP = 0.01  # In standard deviations, so that a direction which barely moves does not outweigh the others.
 CLOCK_SHARE = 0.95  # Of the steps in which a clock ticks alike. In the others it may wrap round.
@@ -25,14 +25,17 @@ class Moves(NamedTuple):
         return self._replace(before=self.before @ matrix, after=self.after @ matrix)
 
 
+def mixing(width: int, most: int, rng: np.random.Generator) -> np.ndarray:
+    """The identity, or beyond `most` features a random projection, which keeps their distances."""
+    return np.eye(width) if width <= most else rng.standard_normal((width, most)) / np.sqrt(most)
+
+
 def standardizing(moves: Moves, rng: np.random.Generator) -> np.ndarray:
     """A matrix that gives features one scale, leaves out clocks that change nothing, and has few columns."""
     spreads = np.concatenate([moves.before, moves.after]).std(axis=0)
     varies = spreads > 1e-7 * np.abs(moves.before).max(axis=0) + 1e-30
     scales = 1 / np.where(varies, spreads, np.median(spreads[varies]) if varies.any() else 1)
-    width = len(scales)
-    mixing = np.eye(width) if width <= MOST_WIDTH else rng.standard_normal((width, MOST_WIDTH)) / np.sqrt(MOST_WIDTH)
-    matrix = scales[:, None] * mixing
+    matrix = scales[:, None] * mixing(len(scales), MOST_WIDTH, rng)
     for clocks in _clocks(moves, spreads):
         if (varies & clocks).any() and (varies & ~clocks).any():
             rest = matrix * ~(varies & clocks)[:, None]

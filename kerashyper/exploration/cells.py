@@ -9,13 +9,13 @@ from scipy.spatial.distance import cdist
 
 from kerashyper.archive import Arrays
 from kerashyper.envs.observations import Encoded, Part
-from kerashyper.exploration.axes import Moves, predictable, standardizing, typical_step
+from kerashyper.exploration.axes import Moves, mixing, predictable, standardizing, typical_step
 from kerashyper.exploration.pictures import Sketch
 from kerashyper.replay import Replay
 
 EXACT_AXES, EXACT_SIDE = 4, 1e-4  # Observations within this share of a deviation differ by rounding alone.
 LEAST_MEETING = 0.25  # The share of moves that must arrive where another has, for states to count as repeating.
-MOST_AXES, MOST_BALLS = 24, 8192
+MOST_SKETCHED, MOST_AXES, MOST_BALLS = 512, 24, 8192
 CLUMP_RADII, CLUMP_SLACK = (0.25, 0.35, 0.5), 1.5  # The radii are in typical steps.
 STEPS_A_PAIR, LEAST_REGIONS, MOST_REGIONS = 3, 8, 2048
 SLOWNESS_POWER = 0.6  # Of an axis's extent in steps, by which regions are narrowed along it.
@@ -108,7 +108,8 @@ class Cells:
         moves = moves._replace(before=moves.before - centre, after=moves.after - centre)
         # A sketch's numbers have one scale and little noise already. Those of a vector may have neither.
         n_sketched = len(centre) - (self.parts[-1].shape[0] if self.parts[-1].kind == "vector" else 0)
-        sketched = np.eye(n_sketched) / typical_step((moves.after - moves.before)[~moves.terminal, :n_sketched])
+        step = typical_step((moves.after - moves.before)[~moves.terminal, :n_sketched])
+        sketched = mixing(n_sketched, MOST_SKETCHED, rng) / step
         vectors = moves._replace(before=moves.before[:, n_sketched:], after=moves.after[:, n_sketched:])
         scales = standardizing(vectors, rng) if n_sketched < len(centre) else np.eye(0)
 
