@@ -46,7 +46,7 @@ FULL = re.compile(
             r"test_the_family_solves|test_the_papers_variants|shallow_sea|test_the_explore_preset_solves",
             r"disguised_treasure\[(picture|joystick)|test_the_pong_line.*\[(tensorflow|torch)|distilgpt2",
             r"sigterm_leaves|frames_on_the_device|keep_no_memory|in_any_units|dense_noisy_costs|is_tuned_on_a_log",
-            r"baselines_learn_from_a_log|training_in_pieces|never_varies.*\(6, 6|onnxruntime_gives_the_values_of_the_ens",
+            r"baselines_learn_from_a_log|training_in_pieces|never_varies.*\(6, 6|values_of_the_ensembles",
         ]
     )
 )
