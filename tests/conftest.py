@@ -44,7 +44,8 @@ FULL = re.compile(
             r"test_every_setting_changes|scikit_learn_s_own_checks|test_any_sequence_of_calls",
             r"test_every_agent_learns_what_it_would_on_a_cpu|test_exports_give_the_agents_actions",
             r"test_the_family_solves|test_the_papers_variants|shallow_sea|test_the_explore_preset_solves",
-            r"disguised_treasure\[(picture|joystick)|test_the_pong_line.*\[(tensorflow|torch)|distilgpt2",
+            r"disguised_treasure\[(picture|joystick)|test_the_pong_line|distilgpt2",
+            r"experiments/test_tuning|a_damaged_file|batch_statistics_move|nothing_between_steps.*DQN|ctrl_c_saves",
             r"sigterm_leaves|frames_on_the_device|keep_no_memory|in_any_units|dense_noisy_costs|is_tuned_on_a_log",
             r"baselines_learn_from_a_log|training_in_pieces|never_varies.*\(6, 6|values_of_the_ensembles",
         ]

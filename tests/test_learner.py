@@ -113,6 +113,7 @@ def test_narrowing_by_hand():
 
 def test_advantage_learning_widens_the_gap_in_the_network_and_not_in_the_values():
     settings = {"preset": Preset(advantage_learning=0.8), "reward_scale": 1.0, "random_state": 0}
+    settings["learning_rate"] = 1e-4  # On one noiseless state, Adam at the default rate never settles.
     agent = HyperFQI(**settings).setup(spaces.Discrete(1), spaces.Discrete(2))
     for action, reward in [(0, 1.0), (1, 0.9)] * 16:
         agent.observe(0, action, reward, None, terminated=True, learn=False)
