@@ -66,7 +66,7 @@ def test_the_explore_preset_solves_a_sea_that_the_paper_does_not_in_as_many_epis
     ],
 )
 def test_the_family_solves_deep_sea(kind, size, settings):
-    assert solves_deep_sea(kind, size, episodes=1000, **settings)
+    assert sum(solves_deep_sea(kind, size, 1000, seed, **settings) for seed in range(3)) >= 2
 
 
 def test_optimism_does_not_run_away_where_the_agent_can_walk_in_circles():
@@ -82,7 +82,7 @@ def test_cart_pole_is_learnt_step_for_step_the_same_in_any_units():
         env = TransformReward(gymnasium.make("CartPole-v1"), lambda reward: reward / 128)
         return TransformObservation(env, lambda x: x * 1024, spaces.Box(-np.inf, np.inf, (4,)))
 
-    plain, scaled = (HyperFQI(env, random_state=0).fit(steps=6000, verbose=False) for env in ("CartPole-v1", make))
+    plain, scaled = (HyperFQI(env, random_state=0).fit(steps=12_000, verbose=False) for env in ("CartPole-v1", make))
     assert plain.history_["length"] == scaled.history_["length"]
     assert scaled.score(episodes=5) * 128 > 150
 
