@@ -12,6 +12,7 @@ from kerashyper.backend import Tensor
 from kerashyper.indices import INDEX_NAMES, IndexDistribution, unit_vectors
 
 WIDEST_GAP = 2.0  # In the network's units. Beyond it, a gap is plain enough as it is.
+LEAST_LEAD, LEAD_WEIGHT = 0.5, 0.2  # The lead is in the network's units, before `narrowing`.
 FEW_ACTIONS = 8  # Up to here, XLA is faster with a product and a sum than with a batch of matrix products.
 
 
@@ -111,6 +112,19 @@ def narrowing(means: Tensor, share: float, sizes: tuple[int, ...]) -> Tensor:
     gaps = [ops.max(group, axis=-1, keepdims=True) - group for group in by_dimension(means, sizes)]
     gaps = [ops.reshape(each, (-1, each.shape[1] * each.shape[2])) for each in gaps]
     return share * ops.minimum(gaps[0] if len(gaps) == 1 else ops.concatenate(gaps, axis=1), WIDEST_GAP)
+
+
+def misranking(means: Tensor, actions: Tensor, sizes: tuple[int, ...]) -> Tensor:
+    """A margin loss, which is 0 if each dimension's other choices lie `LEAST_LEAD` below the action's: (batch,).
+
+    `means` is of shape (batch, n), and `actions` are as for `taken`.
+    """
+    is_taken = actions > 0 if len(actions.shape) == 2 else actions[:, None] == ops.arange(sum(sizes), dtype="int32")
+    total = 0.0
+    for group, own in zip(by_dimension(means, sizes), by_dimension(ops.cast(is_taken, "float32"), sizes), strict=True):
+        leads = ops.sum(own * group, axis=-1, keepdims=True) - group
+        total = total + ops.sum((1 - own) * ops.square(ops.relu(LEAST_LEAD - leads)), axis=(1, 2))
+    return LEAD_WEIGHT * total
 
 
 @keras.saving.register_keras_serializable(package="kerashyper")

@@ -1,5 +1,6 @@
 """Raw steps in NumPy, and the n-step transitions that are formed from them when sampling."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from kerashyper.backend import Tensor
 from kerashyper.envs.actions import Code, DecoupledActions, action_codec
 from kerashyper.envs.observations import Encoded, ObservationCodec, Part, n_bytes
 from kerashyper.envs.source import Task
-from kerashyper.settings import Settings
+from kerashyper.settings import MOST_STRIDE, Settings
 
 SPARE_ROWS = 1 / 32  # For the ends of episodes, and so that a search for free rows finds many at once.
 
@@ -44,6 +45,7 @@ class Batch(NamedTuple):
     loss_indices: Tensor = None  # (loss_samples, 1 + M)
     start_priors: Tensor = None  # (actions, 1 + M): in place of `priors`, where the loss compares the actions.
     bounds: Tensor = None  # (2,): the least and the most that the next state counts as worth.
+    is_best: Tensor = None  # 1 if exact backups show that no known action is better, and otherwise 0.
 
 
 class Stretch(NamedTuple):
@@ -81,7 +83,7 @@ class Layout(NamedTuple):
         priors = 4 * self.with_priors * self.n_actions * (1 + self.index_dim)
         row = n_bytes(self.parts) // max(self.depth, 1) + 4 * self.depth + self.n_actions + priors + 8
         n_numbers = self.index_dim + (len(self.decoupled.sizes) if self.decoupled else 1)
-        return math.ceil(row * (1 + SPARE_ROWS)) + 4 * n_numbers + 21
+        return math.ceil(row * (1 + SPARE_ROWS)) + 4 * n_numbers + 22
 
 
 class Replay:
@@ -99,6 +101,7 @@ class Replay:
         # The system gives memory to zeros only as they are written.
         self.steps = {name: np.zeros(capacity, np.int32) for name in ("start", "arrival", "successor", "action")}
         self.steps |= {"reward": np.zeros(capacity), "terminal": np.zeros(capacity, bool)}
+        self.steps["repeats"] = np.zeros(capacity, np.uint8)  # For how many more steps of the env its action was held.
         self.steps["perturbation"] = np.zeros((capacity, layout.index_dim), np.float32)
         if layout.decoupled:
             self.steps["action"] = np.zeros((capacity, len(layout.decoupled.sizes)), np.float32)
@@ -130,6 +133,7 @@ class Replay:
         terminal: bool = True,
         previous: int = 0,
         joins: bool = True,
+        repeats: int = 0,
     ) -> int:
         """Store a step, and return its serial. `previous` is the serial of the step that arrived at `start`.
 
@@ -153,7 +157,7 @@ class Replay:
         # The last step so far is its own successor.
         steps["start"][slot], steps["arrival"][slot], steps["successor"][slot] = row, end, slot
         steps["action"][slot], steps["reward"][slot], steps["terminal"][slot] = action, reward, terminal
-        steps["perturbation"][slot] = perturbation
+        steps["perturbation"][slot], steps["repeats"][slot] = perturbation, repeats
         return serial
 
     def extend(self, stretch: Stretch) -> np.ndarray:
@@ -177,7 +181,7 @@ class Replay:
         self.rows["needed_by"][claimed] = needed_by[:, None]
         slots, self.n_steps = (serials - 1) % self.capacity, self.n_steps + count
         links = {"start": rows[places[0]], "arrival": rows[places[1]], "successor": slots[stretch.successors]}
-        for name, column in (stretch.steps | links).items():
+        for name, column in (stretch.steps | links | {"repeats": np.zeros(count, np.uint8)}).items():
             self.steps[name][slots] = column
         return rows
 
@@ -261,12 +265,13 @@ class Replay:
     ) -> Batch:
         """Those steps with the next `n_step` - 1 of each, or as many as there are."""
         steps, batch = self.steps, self.steps_at(slots, by_row)
-        last, returns, discounts = slots, batch.returns[..., 0], np.full(slots.shape, gamma)
+        last, returns, powers = slots, batch.returns[..., 0], _powers(gamma)
+        discounts = powers.take(steps["repeats"].take(slots))
         for _ in range(n_step - 1):
             following = steps["successor"].take(last)
             goes_on, last = following != last, following
             returns += goes_on * discounts * steps["reward"].take(last)
-            discounts[goes_on] *= gamma
+            np.multiply(discounts, powers.take(steps["repeats"].take(last)), out=discounts, where=goes_on)
         arrivals = steps["arrival"].take(last)
         batch = batch._replace(
             discounts=(discounts * ~steps["terminal"].take(last)).astype(np.float32)[..., None],
@@ -311,3 +316,9 @@ class Replay:
             self._grow(sizes["room"])
         self.n_steps, self.n_rows, self._free = sizes["steps"], sizes["rows"], [0] * min(sizes["free"], sizes["room"])
         self._free = reader.read_into("replay", self.arrays())["free"].tolist()
+
+
+@functools.lru_cache(1)
+def _powers(gamma: float) -> np.ndarray:
+    """The discount over a step, for each number of repeats."""
+    return gamma ** np.arange(1, MOST_STRIDE + 1)

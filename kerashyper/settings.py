@@ -16,6 +16,7 @@ from kerashyper.schedules import Schedule, value_at
 PRESETS = ("auto", "explore", "frugal", "paper")
 NATURE_MIN_SIDE = 36  # The smallest picture that the three Nature convolutions accept.
 PATIENCE, EXPLORE_PATIENCE = 1000.0, 30_000.0
+MOST_STRIDE = 100
 DEFAULT_REPLAY_BYTES = 3.9e9
 SCHEDULED = ("gamma", "n_step", "learning_rate", "updates_per_step")  # None is a constant of the compiled step.
 
@@ -33,6 +34,10 @@ def _checked(name: str, value: object, check: Callable) -> object:
 
 def _auto_or_positive(name: str, value: Any) -> str | float:
     return checks.choice(name, value, ["auto"]) if isinstance(value, str) else checks.positive(name, value)
+
+
+def _auto_or_whole(name: str, value: Any, high: int) -> str | int:
+    return checks.choice(name, value, ["auto"]) if isinstance(value, str) else checks.whole(name, value, high=high)
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,7 @@ class Settings:
     channels_first: bool = _setting(False, checks.flag, fixed=True)
     replay_on_device: bool = _setting(False, checks.flag, fixed=True)
     patience: float = _setting(0.0, checks.number)
+    stride: str | int = _setting(1, _auto_or_whole, fixed=True, high=MOST_STRIDE)
     advantage_learning: float = _setting(0.0, checks.number, fixed=True, high=0.99)
     fourier_features: int = _setting(0, checks.whole, fixed=True, low=0, high=4096)
     shift: int = _setting(0, checks.whole, low=0, high=100)
@@ -108,7 +114,7 @@ class Settings:
         """Less what is particular to HyperFQI, which leaves one index an episode, a prior of size 1, uniform replay."""
         acting = replace(self, resample="reset", optimism=1, noise_scale=0.0, weight_penalty=0.0, recency=1.0)
         plain = replace(acting, patience=0.0, advantage_learning=0.0, fourier_features=0, dueling=False)
-        plain = replace(plain, target_index="independent")
+        plain = replace(plain, target_index="independent", stride=1)
         return replace(plain, prior_scale=1.0, posterior_scale=1.0, scale_prior=True)
 
 
@@ -181,6 +187,7 @@ _PAPER_PIXELS = replace(
 _AUTO = replace(
     _PAPER,
     patience=PATIENCE,
+    stride="auto",
     resample="step",
     target_index="mean",
     prior_scale=0.5,
@@ -242,7 +249,7 @@ _FRUGAL = {
     "shift": 3,
 }
 _GRIDS = {"gamma": 0.95, "n_step": 5, "patience": 100.0, "updates_per_step": Schedule(0.5, 0.25, 50_000)}
-_ATARI = {"emulators": 16, "learning_starts": 2000, "patience": 100.0}
+_ATARI = {"stride": 1, "emulators": 16, "learning_starts": 2000, "patience": 100.0}
 
 
 def has_large_image(parts: list[Part]) -> bool:

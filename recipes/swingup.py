@@ -1,7 +1,8 @@
 """bsuite's cartpole_swingup: moving costs a little, and only a balanced pole pays. It needs `pip install bsuite`.
 
 A run's score is half for its mean training return, as a share of 700, and half for any episode above 100. bsuite takes
-the mean over its 20 levels, after 1,000 episodes of each. Run the same command again to skip finished runs.
+the mean over its 20 levels, after 1,000 episodes of each. `--steps` ends a run sooner.
+Run the same command again to skip finished runs.
 """
 
 import argparse
@@ -48,11 +49,11 @@ def score(returns: Sequence[float]) -> float:
 def train(args: argparse.Namespace, name: str, level: int) -> dict[str, float]:
     agent = AGENTS[name](partial(Swingup, level, args.seed), random_state=args.seed).set_params(**dict(args.settings))
     agent.fit(steps=0, verbose=False)
-    while agent.n_episodes_ < args.episodes:
+    while agent.n_episodes_ < args.episodes and agent.n_steps_ < (args.steps or np.inf):
         agent.partial_fit(steps=1000, verbose=False)
     returns = agent.history_["return"][: args.episodes]
     figures = {"steps": agent.n_steps_, "mean": np.mean(returns), "best": max(returns), "score": score(returns)}
-    return figures | {"greedy": agent.score(episodes=3)}
+    return figures | {"greedy": agent.score(episodes=10), "stride": agent.settings_.stride}
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -60,10 +61,11 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--levels", nargs="+", type=int, choices=range(N_LEVELS), default=range(N_LEVELS))
     parser.add_argument("--agents", nargs="+", choices=AGENTS, default=["HyperFQI", "DoubleDQN"])
     parser.add_argument("--episodes", type=int, default=1000, help="default: %(default)s")
+    parser.add_argument("--steps", type=int, help="the most steps of a run (default: no limit)")
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     args = parser.parse_args(argv)
 
-    results = Results(args.output / run_name(f"swingup-{args.episodes}", args.settings))
+    results = Results(args.output / run_name(f"swingup-{args.episodes}-{args.steps}", args.settings))
     for level, name in itertools.product(args.levels, args.agents):
         keys = {"agent": name, "level": level, "seed": args.seed}
         results.add(f"{name}-{level:02}-{args.seed}", keys, train, args, name, level)

@@ -48,7 +48,7 @@ def _step(run: Run, driver: Driver, interruption: Interruption) -> tuple[list[Ou
             if starts:
                 run.begin(starts, seen)
             lanes = [run.lanes.get(key) for key in driver.waiting]
-            live = list(filter(None, lanes))
+            live = [lane for lane in lanes if lane and not lane.hold]
             for lane, action in zip(live, run.explore(live, run.rngs["training"], is_training=True), strict=True):
                 lane.action = action
         interruption.is_safe = True

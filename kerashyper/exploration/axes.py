@@ -39,7 +39,7 @@ def standardizing(moves: Moves, rng: np.random.Generator) -> np.ndarray:
     for clocks in _clocks(moves, spreads):
         if (varies & clocks).any() and (varies & ~clocks).any():
             rest = matrix * ~(varies & clocks)[:, None]
-            if _surprise(moves, rest, rest) <= 1.2 * _surprise(moves, matrix, rest) + 1e-6:
+            if _surprise(moves, rest, rest) <= 2 * _surprise(moves, matrix, rest) + 1e-6:
                 matrix, varies = rest, varies & ~clocks
     return matrix
 

@@ -52,12 +52,8 @@ def value_bounds(graph: Graph, gamma: float, highest_reward: float) -> np.ndarra
     return np.column_stack([np.where(is_random, -np.inf, values), highest])
 
 
-def importance(graph: Graph, bounds: np.ndarray, gamma: float) -> np.ndarray:
-    """A weight for each pair: 0 unless its cell is known to be worth clearly more than the worst.
-
-    A cell's best action weighs most. Values that are a sum over an action's dimensions cannot fit every action, and
-    then still put the best one first (Rashid and others, 2020).
-    """
+def best_pairs(graph: Graph, bounds: np.ndarray, gamma: float) -> np.ndarray:
+    """Marks one pair, the best, in each cell that is known to be worth clearly more than the worst."""
     pairs, edges, floors = graph.pairs.used(), graph.edges.used(), bounds[:, 0]
     known = floors[np.isfinite(floors)]
     following = np.bincount(edges["pair"], edges["count"] * floors[edges["to"]], graph.pairs.size) / pairs["visits"]
@@ -65,4 +61,14 @@ def importance(graph: Graph, bounds: np.ndarray, gamma: float) -> np.ndarray:
     # Of two that are as good, the one that was tried most. Half of each is seldom a good action.
     ranks = is_best * (pairs["visits"] + np.arange(graph.pairs.size) / graph.pairs.size)
     is_best &= ranks == graph.best(ranks, np.zeros(graph.cells.size))[pairs["cell"]]
-    return (floors > known.min() + 0.05 * np.ptp(known))[pairs["cell"]] * np.where(is_best, BEST_WEIGHT, 1.0)
+    return is_best & (floors > known.min() + 0.05 * np.ptp(known))[pairs["cell"]]
+
+
+def importance(graph: Graph, is_best: np.ndarray) -> np.ndarray:
+    """A weight for each pair: 0 unless its cell has a best one, which weighs most.
+
+    Values that are a sum over an action's dimensions cannot fit every action, and then still put the best one first
+    (Rashid and others, 2020).
+    """
+    cells = graph.pairs.used()["cell"]
+    return np.isin(cells, cells[is_best]) * np.where(is_best, BEST_WEIGHT, 1.0)

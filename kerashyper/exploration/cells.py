@@ -16,7 +16,7 @@ from kerashyper.replay import Replay
 EXACT_AXES, EXACT_SIDE = 4, 1e-4  # Observations within this share of a deviation differ by rounding alone.
 LEAST_MEETING = 0.25  # The share of moves that must arrive where another has, for states to count as repeating.
 MOST_SKETCHED, MOST_AXES, MOST_BALLS = 512, 24, 8192
-CLUMP_RADII, CLUMP_SLACK = (0.25, 0.35, 0.5), 1.5  # The radii are in typical steps.
+CLUMP_RADII, CLUMP_SLACK = (0.25, 0.35, 0.5), 1.75  # The radii are in typical steps.
 STEPS_A_PAIR, LEAST_REGIONS, MOST_REGIONS = 3, 8, 2048
 SLOWNESS_POWER = 0.6  # Of an axis's extent in steps, by which regions are narrowed along it.
 SAMPLE_STEPS, SAMPLE_NUMBERS, CHUNK = 8192, 1 << 22, 128
@@ -59,6 +59,12 @@ class Cells:
         if not self.radius:
             return _hashes(points).tolist()
         return [self._ball(point, may_add) for point in points]
+
+    def time_scale(self, before: Encoded, after: Encoded) -> float:
+        """How many of these steps it takes to move by a standard deviation, along the median axis."""
+        points = self._points(before)
+        extents = _extents(points, self._points(after) - points)
+        return float(np.quantile(extents[extents > 0], 0.5, method="lower")) if extents.any() else 0.0
 
     def _ball(self, point: np.ndarray, may_add: bool) -> int:
         centres, half_square = self._centres[:, : self.n_centres], point.dot(point) / 2
@@ -176,9 +182,14 @@ def _narrowed(matrix: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _slowness(points: np.ndarray, changes: np.ndarray) -> np.ndarray:
     """A factor for each axis, after which a typical step still has length 1."""
-    steps = np.sqrt(np.square(changes).sum(axis=0) / max(len(changes), 1))
-    weights = (points.std(axis=0) / np.where(steps > 1e-6, steps, np.inf)).clip(1) ** SLOWNESS_POWER
+    weights = _extents(points, changes).clip(1) ** SLOWNESS_POWER
     return weights / typical_step(changes * weights)
+
+
+def _extents(points: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """Each axis's standard deviation, in steps along it; or 0 if it never changes."""
+    steps = np.sqrt(np.square(changes).sum(axis=0) / max(len(changes), 1))
+    return points.std(axis=0) / np.where(steps > 1e-6, steps, np.inf)
 
 
 def _hashes(points: np.ndarray) -> np.ndarray:

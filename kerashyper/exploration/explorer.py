@@ -11,7 +11,7 @@ from kerashyper.archive import Arrays
 from kerashyper.envs.actions import Actions, Code
 from kerashyper.envs.observations import n_bytes
 from kerashyper.exploration.axes import Moves
-from kerashyper.exploration.backups import UNBOUNDED, importance, value_bounds
+from kerashyper.exploration.backups import UNBOUNDED, best_pairs, importance, value_bounds
 from kerashyper.exploration.budget import END_COST, KNOWN_COST, Budget
 from kerashyper.exploration.cells import Cells
 from kerashyper.exploration.graph import END, LEAST_NOISE, Graph, Steps, actions_by_outcome
@@ -23,6 +23,11 @@ GROWTH = 0.5  # The share by which the steps grow between two layouts.
 HOLD = 2  # The most steps for which an action is held, for each typical step in a region's radius.
 WORK_A_STEP, MOST_CREDIT = 15_000, 3_000_000  # In the units of `Graph.plan`.
 POOL_SIZE, POOL_SHARE = 4096, 0.5
+SPARSE, DENSE = 0.1, 0.9  # The `Budget.randomness` below and above which rewards count as these.
+RESTING_STEPS = 1 << 12  # In place of `MOST_STEPS`.
+STRIDES_A_DEVIATION, LEAST_STRIDE, LONGEST_STRIDE = 3.5, 4, 16
+STRIDE_SAMPLE = 2048
+UNCOUNTED = -1
 
 
 @dataclass(slots=True)
@@ -43,7 +48,7 @@ class Explorer:
         self.replay, self.actions = replay, actions
         self._window = min(MOST_STEPS, MOST_BYTES // n_bytes(replay.layout.parts) + 1)
         self._mask_hash = np.random.default_rng(0).integers(2**40, size=actions.n)
-        # For each step in the replay: its pair, and the cell that it arrived in, or -1 if the layout left it out.
+        # For each step in the replay: its pair and the cell that it arrived in, unless it is `UNCOUNTED`.
         self._pairs, self._arrivals = (np.zeros(replay.capacity, np.int32) for _ in range(2))
         self.start_again()
 
@@ -53,10 +58,27 @@ class Explorer:
         self.cells: Cells | None = None
         self.graph: Graph
         self.bounds: np.ndarray | None = None
+        self._is_best = np.zeros(0, bool)  # For the pairs that the bounds were made from.
         self._numbers: dict[int, int] = {}  # Each cell's, by its name.
         self._pool = np.zeros(0, np.int64)
         self._last_rewards = np.zeros(len(self.actions.landmarks))
         self._next_layout_at, self._credit = 0, 0.0
+
+    @property
+    def is_resting(self) -> bool:
+        """Among regions with dense rewards, counts serve only the few episodes that explore. Others are not counted."""
+        return self.cells is not None and not self.cells.repeat and self.budget.randomness > DENSE
+
+    def best_stride(self) -> int:
+        """For how many steps to hold each action: more than 1 if rewards are sparse and a region is many steps wide."""
+        cells, replay = self.cells, self.replay
+        if cells is None or cells.radius < LEAST_STRIDE or self.budget.randomness > SPARSE:
+            return 1
+        slots = replay.oldest_first(STRIDE_SAMPLE)
+        slots = slots[~replay.steps["terminal"][slots]]
+        ends = (replay.observations_at(replay.steps[end][slots]) for end in ("start", "arrival"))
+        stride = round(cells.time_scale(*ends) / STRIDES_A_DEVIATION)
+        return min(stride, LONGEST_STRIDE) if stride >= LEAST_STRIDE else 1
 
     def locate(self, seen: Sequence[Seen], may_add: bool) -> list[int]:
         """The cell of each observation. Without `may_add`, one in no known cell gets `END`."""
@@ -86,6 +108,8 @@ class Explorer:
 
     def narrow(self, seen: Sequence[Seen], courses: Sequence[Course]) -> list[np.ndarray | None]:
         """For each episode, which landmarks it is to choose among; or None, for any action."""
+        if self.bounds is None and not any(course.is_exploring for course in courses):
+            return [None] * len(courses)
         return list(map(self._narrow, self.locate(seen, may_add=False), seen, courses))
 
     def _narrow(self, cell: int, seen: Seen, course: Course) -> np.ndarray | None:
@@ -116,13 +140,17 @@ class Explorer:
         elif self.bounds is not None and self.budget.can_end:
             course.taken.setdefault(course.cell, set()).add(int(self.actions.nearest_landmarks(action)))
 
-    def watch(self, start: Seen, arrival: Seen | None, has_ended: bool, patience: float) -> None:
+    def watch(self, start: Seen, arrival: Seen | None, has_ended: bool, course: Course, patience: float) -> None:
         """Take in the replay's newest step. `arrival` is None if it was terminal."""
         budget, steps = self.budget, self.replay.steps
         slot = (self.replay.n_steps - 1) % self.replay.capacity
         reward, code = steps["reward"].item(slot), steps["action"][slot]
         budget.take_in(reward, reward, arrival is None)
         if self.cells is None:
+            return
+        if self.is_resting and not course.is_exploring:
+            self._pairs[slot] = self._arrivals[slot] = UNCOUNTED
+            budget.spend(END_COST * (arrival is None))
             return
         graph, action = self.graph, int(self.actions.nearest_landmarks(code))
         cell, following, *_ = *self.locate([start, arrival] if arrival else [start], may_add=True), END
@@ -154,20 +182,29 @@ class Explorer:
 
     def review(self, n_remembered: int, gamma: float, rng: np.random.Generator) -> None:
         """Work out the bounds and the steps to replay again, and the cells too whenever the steps have grown."""
-        slots = self.replay.oldest_first(min(n_remembered, self._window))
+        slots = self.replay.oldest_first(
+            min(n_remembered, self._window, RESTING_STEPS if self.is_resting else math.inf)
+        )
         if self.replay.n_steps >= self._next_layout_at:
             self._next_layout_at = self.replay.n_steps + math.ceil(GROWTH * min(n_remembered, MOST_STEPS))
             self._lay_out(slots, rng)
         has_bounds = self.cells and self.cells.repeat and self.budget.reward_range > 0
+        has_bounds = has_bounds and not self.replay.steps["repeats"][slots].any()
         self.bounds = value_bounds(self.graph, gamma, self.budget.highest_reward) if has_bounds else None
 
+        self._is_best = np.zeros(0, bool) if self.bounds is None else best_pairs(self.graph, self.bounds, gamma)
+        slots = slots[self._pairs[slots] != UNCOUNTED]
+        self._pool = self._drawn_evenly(slots, rng) if len(slots) and not self.is_resting else slots[:0]
+
+    def _drawn_evenly(self, slots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         # Steps are picked by their cell and action, and never by their outcome, so luck is not favoured.
         pairs = self.graph.pairs.used()
         weights = np.full(len(pairs["cell"]), 1 / len(pairs["cell"]))
-        if self.bounds is not None and (gains := importance(self.graph, self.bounds, gamma)).any():
+        if self._is_best.any():
+            gains = importance(self.graph, self._is_best)
             weights += 3 * gains / gains.sum()
         chances = (weights / pairs["visits"])[self._pairs[slots]]
-        self._pool = rng.choice(slots, POOL_SIZE, p=chances / chances.sum())
+        return rng.choice(slots, POOL_SIZE, p=chances / chances.sum())
 
     def _lay_out(self, slots: np.ndarray, rng: np.random.Generator) -> None:
         replay, count = self.replay, len(slots)
@@ -195,8 +232,8 @@ class Explorer:
             are_landmarks = np.concatenate(list(map(self.actions.are_landmarks, chunks)))
             counted = counted._replace(action=actions_by_outcome(counted, are_landmarks))
         n_allowed = np.append(0, self.actions.open_landmarks(allowed[firsts]).sum(axis=-1))
+        self._pairs[: len(replay)] = self._arrivals[: len(replay)] = UNCOUNTED
         self.graph, self._pairs[slots] = Graph.of(counted, n_allowed)
-        self._arrivals[: len(replay)] = -1
         self._arrivals[slots] = arrivals
         self.graph.plan()
 
@@ -214,6 +251,12 @@ class Explorer:
         is_known = (cells >= 0) & (cells < len(self.bounds))
         return np.where(is_known[..., None], self.bounds.take(cells, 0, mode="clip"), UNBOUNDED)
 
+    def are_best(self, slots: np.ndarray) -> np.ndarray:
+        """Whether each of these steps took the landmark that is best by the bounds."""
+        # Pairs that are newer than the bounds find the False at the end, as does `UNCOUNTED`.
+        is_best = np.append(self._is_best, False)[np.minimum(self._pairs[slots], len(self._is_best))]
+        return is_best & self.actions.are_landmarks(self.replay.steps["action"][slots])
+
     def describe(self) -> dict[str, Any]:
         return {"budget": asdict(self.budget), "next_layout_at": self._next_layout_at, "credit": self._credit}
 
@@ -223,6 +266,7 @@ class Explorer:
         count = len(self.replay)
         own: Arrays = {"step_pairs": self._pairs[:count], "step_arrivals": self._arrivals[:count], "pool": self._pool}
         own |= {"names": np.array(list(self._numbers), np.int64), "last_rewards": self._last_rewards}
+        own |= {"is_best": self._is_best}
         own |= {} if self.bounds is None else {"bounds": self.bounds}
         return own | self.cells.arrays() | self.graph.arrays()
 
@@ -232,7 +276,7 @@ class Explorer:
         if arrays:
             self.cells = Cells.from_arrays(self.replay.layout.parts, arrays)
             self.graph = Graph.from_arrays(arrays)
-            self.bounds = arrays.get("bounds")
+            self.bounds, self._is_best = arrays.get("bounds"), arrays["is_best"]
             self._numbers = {name: number for number, name in enumerate(arrays["names"].tolist(), 1)}
             self._pairs[: len(self.replay)] = arrays["step_pairs"]
             self._arrivals[: len(self.replay)] = arrays["step_arrivals"]

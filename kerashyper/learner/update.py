@@ -44,7 +44,8 @@ class Update:
         if terms.start_priors is None:
             prediction = losses.taken(learnt, terms.actions) + self.as_outputs(terms.priors, terms)
         else:
-            outputs = self.network.narrowed(learnt + self.as_outputs(terms.start_priors, terms))
+            widened = learnt + self.as_outputs(terms.start_priors, terms)
+            outputs = self.network.narrowed(widened)
             prediction = losses.taken(outputs, terms.actions)
 
         # y = r + γⁿ max f⁻(s', ·, ξ⁻). The maximum over a sampled function carries uncertainty backwards.
@@ -60,6 +61,10 @@ class Update:
         # Each step has a random unit vector z of its own, so m shrinks as σ/√N over N visits, as a posterior does.
         errors = prediction - self.wanted(y, scalars.noise_scale * terms.perturbations, terms)
         loss = self.loss(errors, terms)
+        if terms.is_best is not None and self.network.advantage_learning:
+            # Where the best action is known, an error in the values must not put another one first.
+            means = ops.sum(ops.multiply(widened, self.distribution.mean), axis=-1)
+            loss = loss + terms.is_best * losses.misranking(means, terms.actions, self.network.sizes)
         if scalars.caution is not None:
             loss = loss + self.conservatism(outputs, terms, scalars)
         return ops.mean(loss), errors

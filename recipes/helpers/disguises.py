@@ -1,4 +1,4 @@
-"""Three sparse tasks of different kinds, each shown in five ways. The disguises change nothing that a policy needs."""
+"""Four sparse tasks of different kinds, each shown in five ways. The disguises change nothing that a policy needs."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -44,9 +44,47 @@ class KeyAndDoor(gymnasium.Env):
         return np.array([*self.position, self.has_key], np.float32)
 
 
+class Crate(gymnasium.Env):
+    """A long hall, with a crate on a rail down its middle. It must be pushed from the far end back to the start.
+
+    It is seen as (x, y, where the crate is). Once it is against the far wall, nothing can get behind it. A tile near
+    the start pays 0.05, and ends the episode.
+    """
+
+    observation_space, action_space = spaces.Box(0, 16, (3,)), spaces.Discrete(4)
+
+    def __init__(self, seed: int) -> None:
+        self.first_place = 12 + seed % 3
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.position, self.crate, self.time = (0, 0), self.first_place, 0
+        return self._observe(), {}
+
+    def step(self, action: Any) -> Step:
+        row, column = (self.position + MOVES[action]).clip(0, (2, 16))
+        push = MOVES[action][1]
+        if (row, column) != (1, self.crate):
+            self.position = row, column
+        elif push and self.crate + push <= 16:
+            self.position, self.crate = (row, column), self.crate + push
+        reward = 1.0 if self.crate == 0 else 0.05 * (self.position == (2, 3))
+        self.time += 1
+        return self._observe(), float(reward), bool(reward), self.time >= 300, {}
+
+    def _observe(self) -> np.ndarray:
+        return np.array([*self.position, self.crate], np.float32)
+
+
+def _lamp(state: np.ndarray) -> tuple[float, float, float]:
+    return 0, 1, 0.7 * state[2:].sum()
+
+
 class Sparse(NamedTuple):
     make: Callable[[int], gymnasium.Env]
     high: tuple[float, ...]  # Each feature runs from 0 to this.
+    steps: int  # To train for, or twice as many as a picture.
+    mark: Callable = _lamp  # From features between 0 and 1, a second square's row and column, and its brightness.
 
 
 def mixed(env: gymnasium.Env, task: Sparse, seed: int) -> gymnasium.Env:
@@ -65,14 +103,16 @@ def with_clock(env: gymnasium.Env, task: Sparse, seed: int) -> gymnasium.Env:
 
 
 def as_picture(env: gymnasium.Env, task: Sparse, seed: int) -> gymnasium.Env:
-    """A bright square at the first two features, with a lamp in a corner for a third, on a grainy ground."""
+    """A bright square at the first two features, with another for a third, on a grainy ground."""
     rng = np.random.default_rng(seed)
 
     def show(state: np.ndarray) -> np.ndarray:
         picture = np.full((SIDE, SIDE, 1), 0.2)
         row, column = np.rint(state[:2] / task.high[:2] * (SIDE - SPRITE)).astype(int)
         picture[row : row + SPRITE, column : column + SPRITE] = 0.9
-        picture[:SPRITE, -SPRITE:] += 0.7 * state[2:].sum()
+        *place, brightness = task.mark(state / task.high)
+        row, column = np.rint(np.multiply(place, SIDE - SPRITE)).astype(int)
+        picture[row : row + SPRITE, column : column + SPRITE] += brightness
         return (255 * (picture + rng.normal(0, GRAIN, picture.shape)).clip(0, 1)).astype(np.uint8)
 
     return gymnasium.wrappers.TransformObservation(env, show, spaces.Box(0, 255, (SIDE, SIDE, 1), np.uint8))
@@ -86,9 +126,10 @@ def with_joystick(env: gymnasium.Env, task: Sparse, seed: int) -> gymnasium.Env:
 
 
 SPARSE = {
-    "Maze": Sparse(lambda seed: Maze(winding(seed)), (20, 20)),
-    "Sea": Sparse(lambda seed: sea_as_floats(20, seed), (1, 1)),
-    "Key": Sparse(KeyAndDoor, (8, 20, 1)),
+    "Maze": Sparse(lambda seed: Maze(winding(seed)), (20, 20), 15_000),
+    "Sea": Sparse(lambda seed: sea_as_floats(20, seed), (1, 1), 8000),
+    "Key": Sparse(KeyAndDoor, (8, 20, 1), 15_000),
+    "Crate": Sparse(Crate, (2, 16, 16), 20_000, lambda state: (0.5, state[2], 0.45)),
 }
 DISGUISES: dict[str, Callable] = {
     "plain": lambda env, *_: env,

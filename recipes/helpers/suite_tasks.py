@@ -73,8 +73,8 @@ OTHERS = {
     "Ball": Task(Ball, 40_000, 0.3),
     "LunarLander": _registered("LunarLander-v3", 100_000),
     **{
-        f"{task}-{way}": Task(partial(disguised, task, way), 40_000 if way in ("picture", "joystick") else 15_000, 0.5)
-        for task in SPARSE
+        f"{task}-{way}": Task(partial(disguised, task, way), sparse.steps * (1 + (way == "picture")), 0.5)
+        for task, sparse in SPARSE.items()
         for way in DISGUISES
     },
     "DeepSea-100": Task(lambda seed: DeepSea(100, seed), 60_000),

@@ -93,7 +93,12 @@ class NeuralAgent(Agent[NeuralRun]):
         def make(blueprint: Blueprint) -> Update:
             return self.make_update(self.make_network(blueprint), blueprint.settings)
 
-        return NeuralRun(task, seed, settings, checked_torso("torso", self.torso), make)
+        run = NeuralRun(task, seed, settings, checked_torso("torso", self.torso), make)
+        run.keeps_gamma = self._is_chosen("gamma")
+        return run
+
+    def _is_chosen(self, setting: str) -> bool:
+        return getattr(self, setting) is not None or setting in getattr(self.preset, "changes", ())
 
     def _resolve_settings(self, task: Task, log: Log | None = None) -> Settings:
         parts = ObservationCodec(task.observation_space).parts
@@ -110,7 +115,7 @@ class NeuralAgent(Agent[NeuralRun]):
         if self.torso is not None:
             is_first = keras.config.image_data_format() == "channels_first"
             settings = replace(settings, scale_pixels=False, channels_first=is_first)
-        if self.buffer_size is not None or "buffer_size" in getattr(self.preset, "changes", ()):
+        if self._is_chosen("buffer_size"):
             return settings
         room = int(DEFAULT_REPLAY_BYTES / Layout.of(task, settings).bytes_a_step())
         return replace(settings, buffer_size=min(settings.buffer_size, max(room, len(log or ()))))
@@ -128,6 +133,7 @@ class NeuralAgent(Agent[NeuralRun]):
             for lane in run.lanes.values():
                 lane.sample = None
         run.take_up(new)
+        run.keeps_gamma = self._is_chosen("gamma")
 
     def _fit_log(self, log: Log | None, steps: int | None, callbacks: list[Callback], afresh: bool) -> Self:
         steps = checks.whole("steps", offline.DEFAULT_UPDATES if steps is None else steps, low=0)

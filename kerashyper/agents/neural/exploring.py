@@ -39,8 +39,9 @@ def next_actions(run: "NeuralRun", lanes: Sequence[Lane], rng: np.random.Generat
     if is_training and not run.calibrated:
         return [run.actions.random(rng, lane.seen.allowed) for lane in lanes]
     for lane in lanes:
-        if lane.length % DRAW_PERIOD == 0:
+        if lane.n_decisions % DRAW_PERIOD == 0:
             _begin(run, lane, rng, is_training)
+        lane.n_decisions += 1
     if (explorer := run.explorer) is None:
         return [_sampled_action(run, lane, None, rng, is_training) for lane in lanes]
     others = [lane for lane in lanes if not lane.is_greedy]
@@ -57,11 +58,12 @@ def next_actions(run: "NeuralRun", lanes: Sequence[Lane], rng: np.random.Generat
 
 def _patience(run: "NeuralRun") -> float:
     """With no prior there is no doubt, and after a log the agent is cautious."""
-    return run.settings.patience if run.settings.prior_scale and not run.n_logged else 0.0
+    return run.patience if run.settings.prior_scale and not run.n_logged else 0.0
 
 
 def _begin(run: "NeuralRun", lane: Lane, rng: np.random.Generator, is_training: bool) -> None:
     """Without an explorer no episode is greedy, and each one makes a forecast."""
+    lane.is_off_policy = False
     if run.explorer is None:
         if is_training and not lane.length and lane.seen.coefficients is not None:
             lane.forecast = Forecast(*_best_value(run, lane))
@@ -72,14 +74,13 @@ def _begin(run: "NeuralRun", lane: Lane, rng: np.random.Generator, is_training: 
     if lane.is_greedy:
         run.next_greedy_at = run.n_steps + 1
     lane.course = Course() if lane.is_greedy else run.explorer.new_course(rng.random(), _patience(run), is_training)
-    lane.is_off_policy = False
 
 
 def _greedy_actions(run: "NeuralRun", lanes: list[Lane]) -> list[Code]:
     if not lanes:
         return []
     means, _ = run.moments([lane.seen.encoded for lane in lanes])
-    run.next_greedy_at += GREEDY_PERIOD * len(lanes)
+    run.next_greedy_at += GREEDY_PERIOD * len(lanes) * run.stride
     return [run.actions.best(mean[:, None], lane.seen.allowed) for mean, lane in zip(means, lanes, strict=True)]
 
 

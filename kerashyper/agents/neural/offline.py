@@ -27,6 +27,7 @@ _CHANGES: dict[str, Any] = {
     "prior_scale": 0.5,
     "double_q": True,
     "patience": 0,
+    "stride": 1,
     "advantage_learning": 0,
     "fourier_features": 0,
     "n_step": 3,

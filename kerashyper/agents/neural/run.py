@@ -10,13 +10,13 @@ import numpy as np
 
 from kerashyper import backend, checks, migrations
 from kerashyper.agents.neural import exploring, offline, value_error
-from kerashyper.agents.run import Lane, Run
+from kerashyper.agents.run import Hold, Lane, Run
 from kerashyper.archive import Groups, Reader
 from kerashyper.envs.actions import Code
 from kerashyper.envs.drivers import Outcome
 from kerashyper.envs.observations import Encoded
 from kerashyper.envs.source import Task
-from kerashyper.exploration import Explorer
+from kerashyper.exploration import Course, Explorer
 from kerashyper.exploration.axes import Moves, wave_directions
 from kerashyper.indices import IndexDistribution, IndexStream
 from kerashyper.learner import Learner, Scalars, Update
@@ -37,6 +37,7 @@ _COUNTERS = (
     *("n_logged", "n_forgotten", "return_spread", "randomness", "typical_spread", "log_digest"),
 )
 SCALE_SAMPLE = 100_000
+STRIDE_AFTER = 2000  # The steps from which `stride="auto"` is measured.
 LEAST_REVIEW_PERIOD, REVIEWS_A_DOUBLING = 128, 20
 
 
@@ -44,6 +45,7 @@ class NeuralRun(Run):
     """Until `learning_starts` it acts at random. Then it fixes the scales of the observations and of the prior."""
 
     settings: Settings
+    keeps_gamma = False  # Whether the user chose it.
 
     def __init__(
         self, task: Task, seed: int, settings: Settings, torso: Callable | None, make: Callable[[Blueprint], Update]
@@ -90,11 +92,20 @@ class NeuralRun(Run):
     @property
     def centre(self) -> float:
         """The value that the network counts as 0."""
-        return self.normalizer.centre(self.gamma)
+        return self.normalizer.centre(self.gamma**self.stride)
 
     @property
     def gamma(self) -> float:
         return self.settings.value_at("gamma", self.n_steps)
+
+    @property
+    def stride(self) -> int:
+        return 1 if isinstance(stride := self.settings.stride, str) else stride
+
+    @property
+    def patience(self) -> float:
+        """Small steps make for a long way to a reward, even when it is counted in strides."""
+        return self.settings.patience * self.stride
 
     @property
     def updates_per_call(self) -> int:
@@ -122,7 +133,7 @@ class NeuralRun(Run):
             self.explorer = Explorer(self.replay, self.actions) if settings.patience else None
             self.next_review_at = 0
             for lane in self.lanes.values():
-                lane.is_greedy, lane.forecast = False, None
+                lane.is_greedy, lane.forecast, lane.course = False, None, Course()
 
     def settings_now(self) -> Settings:
         return self.settings.at(self.n_steps)
@@ -202,7 +213,7 @@ class NeuralRun(Run):
             if self.scaler and not self.scaler.all_varied and sum(self.scaler.watch(each.encoded[-1]) for each in seen):
                 self.learner.freeze(self.scaler.arrays())
             self.look(seen)
-            if self.explorer:
+            if self.explorer and self.stride == 1 and not self.explorer.is_resting:
                 self.explorer.locate(seen, may_add=True)
 
     def store(self, lane: Lane, action: Code, outcome: Outcome, arrival: Seen | None) -> None:
@@ -210,17 +221,35 @@ class NeuralRun(Run):
         reward = min(max(outcome.reward, -1.0), 1.0) if settings.clip_rewards else outcome.reward
         lost_a_life = outcome.lives is not None and lane.lives is not None and outcome.lives < lane.lives
         terminal = outcome.terminated or (lost_a_life and settings.life_loss_is_terminal)
-        perturbation = self._perturbations.at(self.n_steps, 1)[0, 1:]
-        step = lane.seen, action, reward, perturbation, arrival, terminal
-        lane.serial = self.replay.add(*step, previous=lane.serial, joins=not lane.is_off_policy)
         if lane.forecast:
             lane.forecast.add(reward, 0.0 if terminal else self.gamma)
+        start, repeats = lane.seen, 0
+        if self.stride > 1 and not isinstance(outcome.lane, tuple):
+            hold = lane.hold = lane.hold or Hold(start)
+            hold.reward += self.gamma**hold.length * reward
+            hold.length += 1
+            goes_on = hold.length < self.stride and not (terminal or outcome.truncated)
+            if goes_on and (arrival.allowed is None or self.actions.allows(arrival.allowed, action)):
+                return
+            start, reward, repeats, lane.hold = hold.start, hold.reward, hold.length - 1, None
+        perturbation = self._perturbations.at(self.n_steps, 1)[0, 1:]
+        step = start, action, reward, perturbation, arrival, terminal
+        lane.serial = self.replay.add(*step, previous=lane.serial, joins=not lane.is_off_policy, repeats=repeats)
         if self.explorer and not lane.course.is_exploring:
             self._on_policy.append(lane.serial)
         if self.explorer:
-            self.explorer.watch(
-                lane.seen, None if terminal else arrival, terminal or outcome.truncated, settings.patience
-            )
+            has_ended = terminal or outcome.truncated
+            self.explorer.watch(start, None if terminal else arrival, has_ended, lane.course, self.patience)
+
+    def _choose_stride(self) -> None:
+        """Held actions reach other states, and have other values. So the steps and scales so far are given up."""
+        stride = self.explorer.best_stride() if self.explorer else 1
+        self.settings = replace(self.settings, stride=stride)
+        if stride > 1:
+            if not self.keeps_gamma:
+                self.settings = replace(self.settings, gamma=self.gamma ** (1 / stride))
+            self.forget(keep=0)
+            self.calibrated = False
 
     def forget(self, keep: int) -> None:
         self.n_forgotten = max(self.replay.n_steps - keep, self.n_forgotten)
@@ -240,7 +269,8 @@ class NeuralRun(Run):
             rewards, terminals = self.replay.steps["reward"][slots], self.replay.steps["terminal"][slots]
             # An agent that explores by its prior needs one as large as the reward that it has yet to find.
             least = float(self.explorer is None and rewards.max() == 0)
-            factor = self.normalizer.review(rewards, terminals, self._highest_value(), self.gamma, least)
+            gamma = self.gamma**self.stride
+            factor = self.normalizer.review(rewards, terminals, self._highest_value(), gamma, least)
             if factor != 1 and self.calibrated:
                 self._multiply(self.learner.network.output_weights(), factor)
         if self.explorer:
@@ -262,6 +292,13 @@ class NeuralRun(Run):
 
     def learn_on_schedule(self, n_new_steps: int) -> None:
         settings = self.settings
+        if (
+            settings.stride == "auto"
+            and self.n_remembered >= STRIDE_AFTER
+            and self.calibrated
+            and not self.is_observing
+        ):
+            self._choose_stride()
         has_scales = not self.calibrated and (self.scaler or self._pictures or settings.scale_prior)
         if settings.reset_period and self.n_steps % settings.reset_period < n_new_steps:
             self.learner.reset(self._fresh(np.random.default_rng([self.seed, self.n_steps])))
@@ -301,7 +338,8 @@ class NeuralRun(Run):
         is_cautious = bool(self.n_logged and settings.caution)
         all_priors = is_cautious or bool(learner.network.advantage_learning)
         batches = self.replay.transitions_at(slots, n_step, gamma, frames is not None, all_priors)
-        if self.explorer:
+        if self.explorer and self.explorer.cells and self.explorer.cells.repeat:
+            batches = batches._replace(is_best=self.explorer.are_best(slots).astype(np.float32))
             bounds = self.explorer.bounds_after(self.replay.last_of(slots, n_step))
             batches = batches._replace(bounds=((bounds - centre) / unit).clip(-1e38, 1e38).astype(np.float32))
         target_indices = self._target_indices(shape, rng)

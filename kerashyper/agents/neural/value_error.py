@@ -11,12 +11,12 @@ if TYPE_CHECKING:
 RECENT_SHARE, LEAST_STEPS = 0.5, 16  # Older steps are from another policy.
 
 
-def added_up(residuals: np.ndarray, terminals: np.ndarray, gamma: float) -> float:
+def added_up(residuals: np.ndarray, discounts: np.ndarray) -> float:
     """The error of a value, from the Bellman residuals along the policy's steps, which add up over its horizon.
 
     It is the root of their squared mean plus that mean's variance, times the horizon.
     """
-    horizon = 1 / max(1 - gamma * (1 - terminals.mean()), 1 / len(residuals))
+    horizon = 1 / max(1 - discounts.mean(), 1 / len(residuals))
     return horizon * math.sqrt(residuals.mean() ** 2 + residuals.var() / len(residuals))
 
 
@@ -37,4 +37,4 @@ def measure(run: "NeuralRun", serials: np.ndarray) -> float | None:
     best = np.maximum.reduceat(np.where(batch.next_allowed, there, -np.inf), firsts, axis=1).mean(axis=1)
     discounts = batch.discounts[:, 0].astype(float)
     residuals = run.unit * (taken - discounts * best) + (1 - discounts) * run.centre - batch.returns[:, 0]
-    return added_up(residuals, discounts == 0, run.gamma)
+    return added_up(residuals, discounts)
