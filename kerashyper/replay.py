@@ -306,8 +306,10 @@ class Replay:
         return {"steps": self.n_steps, "rows": self.n_rows, "free": len(self._free), "room": room}
 
     def arrays(self) -> Arrays:
-        """Views of all that has been written."""
+        """Views of all that has been written. The repeats are left out if there are none."""
         steps = {f"steps/{name}": column[: len(self)] for name, column in self.steps.items()}
+        if not steps["steps/repeats"].any():
+            del steps["steps/repeats"]
         rows = {f"rows/{name}": column[: self.n_rows] for name, column in self.rows.items()}
         return steps | rows | {"free": np.array(self._free, np.int32)}
 
@@ -315,7 +317,10 @@ class Replay:
         if sizes["room"] != len(self.rows["needed_by"]):
             self._grow(sizes["room"])
         self.n_steps, self.n_rows, self._free = sizes["steps"], sizes["rows"], [0] * min(sizes["free"], sizes["room"])
-        self._free = reader.read_into("replay", self.arrays())["free"].tolist()
+        arrays = self.arrays()
+        if "steps/repeats" in reader.names("replay"):
+            arrays["steps/repeats"] = self.steps["repeats"][: len(self)]
+        self._free = reader.read_into("replay", arrays)["free"].tolist()
 
 
 @functools.lru_cache(1)

@@ -4,7 +4,7 @@ from keras import ops
 
 from kerashyper import HypermodelLoss, moments, perturb
 from kerashyper.indices import INDEX_NAMES, IndexDistribution
-from kerashyper.losses import best_value, exact_loss, sampled_loss
+from kerashyper.losses import best_value, exact_loss, misranking, sampled_loss
 
 pytestmark = pytest.mark.every_backend
 
@@ -75,3 +75,13 @@ def test_perturb_keeps_targets_and_adds_noise_of_the_given_length():
     np.testing.assert_array_equal(targets, perturb(y, 4, 0.1, seed=0))
     with pytest.raises(ValueError, match="finite"):
         perturb([np.nan], 4, 0.1)
+
+
+def test_misranking_by_hand():
+    means = np.array([[1.0, 0.8, 0.0, 2.0, 3.0]], np.float32)
+    # The last action leads all the others by a half or more. The fourth is 1 behind it, and well ahead of the rest.
+    found = [call(misranking, means, np.array([n], np.int32), (5,))[0] for n in (4, 3)]
+    np.testing.assert_allclose(found, [0, 0.2 * 1.5**2])
+    # Each dimension's choice is compared within its dimension alone.
+    both = call(misranking, means, np.array([[0.5, 0, 0, 0.5, 0]], np.float32), (3, 2))
+    np.testing.assert_allclose(both, [0.2 * (0.3**2 + 1.5**2)], rtol=1e-6)

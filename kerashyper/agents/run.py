@@ -39,15 +39,6 @@ class Episode(NamedTuple):
 
 
 @dataclass(slots=True)
-class Hold:
-    """The steps for which an action has been held so far. The replay gets them as one."""
-
-    start: Seen
-    reward: float = 0.0  # Discounted.
-    length: int = 0
-
-
-@dataclass(slots=True)
 class Lane:
     """An episode under way, in one env or one stream."""
 
@@ -56,7 +47,7 @@ class Lane:
     sample: np.ndarray | None = None  # The value function that it follows: indices, or a table.
     course: Course = field(default_factory=Course)
     is_greedy: bool = False
-    hold: Hold | None = None
+    hold: Any = None  # While it repeats `action`.
     n_decisions: int = 0
     is_off_policy: bool = False  # Whether `action` was chosen against the values.
     forecast: Any = None

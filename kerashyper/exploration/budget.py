@@ -32,6 +32,14 @@ class Budget:
             return max(self.highest_reward, 0) - min(self.lowest_reward, 0)
         return self.highest_reward - self.lowest_reward
 
+    @property
+    def is_sparse(self) -> bool:
+        return self.randomness <= 0.1
+
+    @property
+    def is_dense(self) -> bool:
+        return self.randomness > 0.9
+
     def share(self, patience: float) -> float:
         return patience and patience / (patience + self.spent)
 

@@ -23,10 +23,7 @@ GROWTH = 0.5  # The share by which the steps grow between two layouts.
 HOLD = 2  # The most steps for which an action is held, for each typical step in a region's radius.
 WORK_A_STEP, MOST_CREDIT = 15_000, 3_000_000  # In the units of `Graph.plan`.
 POOL_SIZE, POOL_SHARE = 4096, 0.5
-SPARSE, DENSE = 0.1, 0.9  # The `Budget.randomness` below and above which rewards count as these.
 RESTING_STEPS = 1 << 12  # In place of `MOST_STEPS`.
-STRIDES_A_DEVIATION, LEAST_STRIDE, LONGEST_STRIDE = 3.5, 4, 16
-STRIDE_SAMPLE = 2048
 UNCOUNTED = -1
 
 
@@ -67,18 +64,7 @@ class Explorer:
     @property
     def is_resting(self) -> bool:
         """Among regions with dense rewards, counts serve only the few episodes that explore. Others are not counted."""
-        return self.cells is not None and not self.cells.repeat and self.budget.randomness > DENSE
-
-    def best_stride(self) -> int:
-        """For how many steps to hold each action: more than 1 if rewards are sparse and a region is many steps wide."""
-        cells, replay = self.cells, self.replay
-        if cells is None or cells.radius < LEAST_STRIDE or self.budget.randomness > SPARSE:
-            return 1
-        slots = replay.oldest_first(STRIDE_SAMPLE)
-        slots = slots[~replay.steps["terminal"][slots]]
-        ends = (replay.observations_at(replay.steps[end][slots]) for end in ("start", "arrival"))
-        stride = round(cells.time_scale(*ends) / STRIDES_A_DEVIATION)
-        return min(stride, LONGEST_STRIDE) if stride >= LEAST_STRIDE else 1
+        return self.cells is not None and not self.cells.repeat and self.budget.is_dense
 
     def locate(self, seen: Sequence[Seen], may_add: bool) -> list[int]:
         """The cell of each observation. Without `may_add`, one in no known cell gets `END`."""
@@ -189,9 +175,11 @@ class Explorer:
             self._next_layout_at = self.replay.n_steps + math.ceil(GROWTH * min(n_remembered, MOST_STEPS))
             self._lay_out(slots, rng)
         has_bounds = self.cells and self.cells.repeat and self.budget.reward_range > 0
-        has_bounds = has_bounds and not self.replay.steps["repeats"][slots].any()
-        self.bounds = value_bounds(self.graph, gamma, self.budget.highest_reward) if has_bounds else None
-
+        # Steps of several lengths have no one discount.
+        if has_bounds and not self.replay.steps["repeats"][slots].any():
+            self.bounds = value_bounds(self.graph, gamma, self.budget.highest_reward)
+        else:
+            self.bounds = None
         self._is_best = np.zeros(0, bool) if self.bounds is None else best_pairs(self.graph, self.bounds, gamma)
         slots = slots[self._pairs[slots] != UNCOUNTED]
         self._pool = self._drawn_evenly(slots, rng) if len(slots) and not self.is_resting else slots[:0]
@@ -266,8 +254,7 @@ class Explorer:
         count = len(self.replay)
         own: Arrays = {"step_pairs": self._pairs[:count], "step_arrivals": self._arrivals[:count], "pool": self._pool}
         own |= {"names": np.array(list(self._numbers), np.int64), "last_rewards": self._last_rewards}
-        own |= {"is_best": self._is_best}
-        own |= {} if self.bounds is None else {"bounds": self.bounds}
+        own |= {} if self.bounds is None else {"bounds": self.bounds, "is_best": self._is_best}
         return own | self.cells.arrays() | self.graph.arrays()
 
     def restore(self, described: dict[str, Any], arrays: Arrays) -> None:
@@ -276,7 +263,7 @@ class Explorer:
         if arrays:
             self.cells = Cells.from_arrays(self.replay.layout.parts, arrays)
             self.graph = Graph.from_arrays(arrays)
-            self.bounds, self._is_best = arrays.get("bounds"), arrays["is_best"]
+            self.bounds, self._is_best = arrays.get("bounds"), arrays.get("is_best", self._is_best)
             self._numbers = {name: number for number, name in enumerate(arrays["names"].tolist(), 1)}
             self._pairs[: len(self.replay)] = arrays["step_pairs"]
             self._arrivals[: len(self.replay)] = arrays["step_arrivals"]

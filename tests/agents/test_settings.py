@@ -23,7 +23,7 @@ PAPER = {
     "gamma": 0.99, "n_step": 1, "double_q": True, "learning_rate": 1e-3, "adam_epsilon": 1.5e-4, "batch_size": 128,
     "buffer_size": 1_000_000, "learning_starts": 128, "updates_per_step": 1, "updates_per_call": 4, "target_period": 4,
     "target_rate": 1, "recency": 1, "reward_scale": 1, "cache_prior": True,
-    "emulators": 1, "bins": 17, "caution": 0.015,
+    "emulators": 1, "stride": 1, "bins": 17, "caution": 0.015,
 }  # fmt: skip
 PAPER_ATARI = PAPER | {
     "prior_scale": 0.1, "posterior_scale": 0.1, "noise_scale": 0.01, "weight_penalty": 0.01, "n_step": 5,
@@ -59,7 +59,7 @@ OTHERS = {
     "average_over": 100, "layer_norm": False, "sparse_updates": False, "scale_observations": False,
     "scale_prior": False, "reward_scale": 2.0, "clip_rewards": True, "life_loss_is_terminal": True,
     "mixed_precision": True, "reset_period": 60, "small_convolutions": False, "scale_pixels": False, "shift": 2,
-    "dueling": False, "patience": 0, "advantage_learning": 0, "fourier_features": 0,
+    "dueling": False, "patience": 0, "advantage_learning": 0, "fourier_features": 0, "stride": 2,
 }  # fmt: skip
 
 SPACES = {

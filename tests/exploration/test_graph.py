@@ -82,7 +82,7 @@ def test_exploring_fades_only_once_rewards_have_differed():
 
 def test_residuals_add_up_over_the_horizon_with_their_standard_error():
     # Their mean is 3, and its standard error 1. Half of the steps end an episode, so the horizon is 1 / (1 - 0.8 / 2).
-    error = added_up(np.array([1.0, 5, 1, 5]), np.array([True, False] * 2), gamma=0.8)
+    error = added_up(np.array([1.0, 5, 1, 5]), np.array([0, 0.8] * 2))
     assert error == pytest.approx(10**0.5 / 0.6)
 
 

@@ -27,7 +27,6 @@ _CHANGES: dict[str, Any] = {
     "prior_scale": 0.5,
     "double_q": True,
     "patience": 0,
-    "stride": 1,
     "advantage_learning": 0,
     "fourier_features": 0,
     "n_step": 3,
@@ -44,6 +43,7 @@ def spread_of_returns(log: Transitions, gamma: float) -> float:
 
 def for_log(settings: Settings, log: Transitions, is_auto: bool, has_pictures: bool) -> Settings:
     settings = replace(settings, buffer_size=max(settings.buffer_size, len(log.rewards) * 5 // 4), emulators=1)
+    settings = replace(settings, stride=1) if settings.stride == "auto" else settings
     if not is_auto:
         return settings
     changes = _CHANGES | ({} if has_pictures else {"batch_size": 128, "updates_per_call": 16})

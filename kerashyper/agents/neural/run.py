@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from kerashyper import backend, checks, migrations
-from kerashyper.agents.neural import exploring, offline, value_error
-from kerashyper.agents.run import Hold, Lane, Run
+from kerashyper.agents.neural import exploring, offline, strides, value_error
+from kerashyper.agents.run import Lane, Run
 from kerashyper.archive import Groups, Reader
 from kerashyper.envs.actions import Code
 from kerashyper.envs.drivers import Outcome
@@ -37,7 +37,6 @@ _COUNTERS = (
     *("n_logged", "n_forgotten", "return_spread", "randomness", "typical_spread", "log_digest"),
 )
 SCALE_SAMPLE = 100_000
-STRIDE_AFTER = 2000  # The steps from which `stride="auto"` is measured.
 LEAST_REVIEW_PERIOD, REVIEWS_A_DOUBLING = 128, 20
 
 
@@ -224,12 +223,13 @@ class NeuralRun(Run):
         if lane.forecast:
             lane.forecast.add(reward, 0.0 if terminal else self.gamma)
         start, repeats = lane.seen, 0
-        if self.stride > 1 and not isinstance(outcome.lane, tuple):
-            hold = lane.hold = lane.hold or Hold(start)
-            hold.reward += self.gamma**hold.length * reward
-            hold.length += 1
+        if isinstance(outcome.lane, tuple):
+            self._settle_stride(1)  # The user's own steps are never given up.
+        elif self.stride > 1:
+            hold = lane.hold = lane.hold or strides.Hold(start)
+            hold.add(reward, self.gamma)
             goes_on = hold.length < self.stride and not (terminal or outcome.truncated)
-            if goes_on and (arrival.allowed is None or self.actions.allows(arrival.allowed, action)):
+            if goes_on and arrival and (arrival.allowed is None or self.actions.allows(arrival.allowed, action)):
                 return
             start, reward, repeats, lane.hold = hold.start, hold.reward, hold.length - 1, None
         perturbation = self._perturbations.at(self.n_steps, 1)[0, 1:]
@@ -241,9 +241,10 @@ class NeuralRun(Run):
             has_ended = terminal or outcome.truncated
             self.explorer.watch(start, None if terminal else arrival, has_ended, lane.course, self.patience)
 
-    def _choose_stride(self) -> None:
+    def _settle_stride(self, stride: int) -> None:
         """Held actions reach other states, and have other values. So the steps and scales so far are given up."""
-        stride = self.explorer.best_stride() if self.explorer else 1
+        if self.settings.stride != "auto":
+            return
         self.settings = replace(self.settings, stride=stride)
         if stride > 1:
             if not self.keeps_gamma:
@@ -292,13 +293,8 @@ class NeuralRun(Run):
 
     def learn_on_schedule(self, n_new_steps: int) -> None:
         settings = self.settings
-        if (
-            settings.stride == "auto"
-            and self.n_remembered >= STRIDE_AFTER
-            and self.calibrated
-            and not self.is_observing
-        ):
-            self._choose_stride()
+        if settings.stride == "auto" and self.n_remembered >= strides.MEASURED_AFTER:
+            self._settle_stride(1 if self.n_logged else strides.best_stride(self.explorer))
         has_scales = not self.calibrated and (self.scaler or self._pictures or settings.scale_prior)
         if settings.reset_period and self.n_steps % settings.reset_period < n_new_steps:
             self.learner.reset(self._fresh(np.random.default_rng([self.seed, self.n_steps])))
