@@ -1,6 +1,9 @@
 """The result of off-policy evaluation, for bandits and agents."""
 
+import warnings
 from typing import NamedTuple
+
+import numpy as np
 
 
 class Estimate(NamedTuple):
@@ -17,3 +20,11 @@ class Estimate(NamedTuple):
     low: float
     high: float
     effective_rows: float
+
+
+def reward_range(rewards: np.ndarray) -> tuple[float, float]:
+    """The least and the most that a row is taken to be able to pay."""
+    if not rewards.any():
+        warnings.warn("Every reward in the log is 0. The interval supposes that one would be 1.", stacklevel=3)
+        return 0.0, 1.0
+    return float(rewards.min()), float(rewards.max())

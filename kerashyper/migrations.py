@@ -42,6 +42,9 @@ def upgrade_agent(reader: Reader, learner: Learner, replay: Replay) -> None:
         _upgrade_version_2(reader, learner, replay)
     if version < 9:
         _upgrade_version_8(reader)
+    # A log is taken to have come before any step in an env.
+    counters = reader.manifest["fitted"]["counters"]
+    counters.setdefault("logged_until", counters["n_forgotten"] + counters["n_logged"])
 
 
 def _upgrade_version_8(reader: Reader) -> None:

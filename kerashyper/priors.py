@@ -5,13 +5,16 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 from keras import ops
+from scipy import stats
 
 from kerashyper import checks
 from kerashyper.backend import Tensor
 from kerashyper.layers import layer_generator
 
 MOST_ROWS, MOST_LENGTH_SCALES = 400, 16
+FEWEST_ROWS = 4  # Any so many points lie on some smooth curve.
 SMOOTHNESS = 2.5  # Matérn's ν.
 # A fitted kernel describes the function where there are data, and is overconfident elsewhere. A wider prior has its
 # full effect there, and little on the data.
@@ -73,6 +76,8 @@ class FourierFeatures(keras.layers.Layer):
                 raise ValueError(
                     f"`y` must be finite, with a row for each of the {len(x)} of `x`. Received shape {y.shape}"
                 )
+            rows = without_copies(x, y)
+            x, y = x[rows], y[rows]
             rows = np.random.default_rng(0).permutation(len(x))[:MOST_ROWS]
             size = float(y.std(axis=0).mean()) or 1.0
             amplitude, lengths[:], noise = _fitted_kernel(
@@ -102,8 +107,25 @@ def _fitted_kernel(x: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray, flo
     width = x.shape[1]
     start = np.full(width if 1 < width <= MOST_LENGTH_SCALES else (), 0.5 * width**0.5)
     shape = kernels.Matern(start.tolist(), (1e-3, 1e3), SMOOTHNESS)
-    kernel = kernels.ConstantKernel(1, (1e-2, 1e3)) * shape + kernels.WhiteKernel(0.1, (1e-6, 10))
+    # With few rows the likelihood often peaks at no noise at all. It takes many to show that there is none.
+    least = min(max((FEWEST_ROWS / len(x)) ** 3, 1e-6), 0.5)
+    kernel = kernels.ConstantKernel(1, (1e-2, 1e3)) * shape + kernels.WhiteKernel(max(0.1, least), (least, 10))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # An input that does not matter ends on its bound.
         found = GaussianProcessRegressor(kernel).fit(x, y).kernel_
-    return found.k1.k1.constant_value**0.5, found.k1.k2.length_scale, found.k2.noise_level**0.5
+    # The noise is itself an estimate, so a new target follows Student's t. This gives a normal the same 95% bar.
+    widening = stats.t.ppf(0.975, max(len(x) - 2, 2)) / stats.norm.ppf(0.975)
+    return found.k1.k1.constant_value**0.5, found.k1.k2.length_scale, float(widening * found.k2.noise_level**0.5)
+
+
+def without_copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The numbers of the rows, less those that say nothing new since they are copies.
+
+    Discrete data repeat by chance, and their counts matter. So a repeat is a copy only if its `x` and its `y` occur
+    with nothing else, or as far as every row is repeated alike.
+    """
+    xs, ys = (np.unique(each.reshape(len(each), -1), axis=0, return_inverse=True)[1] for each in (x, y))
+    _, firsts, places, counts = np.unique_all(xs * len(x) + ys)
+    is_alone = (np.bincount(xs[firsts])[xs[firsts]] == 1) & (np.bincount(ys[firsts])[ys[firsts]] == 1)
+    kept = np.where(is_alone, 1, counts // np.gcd.reduce(counts))
+    return np.flatnonzero(pd.Series(places).groupby(places).cumcount().to_numpy() < kept[places])

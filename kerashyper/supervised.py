@@ -15,7 +15,7 @@ from kerashyper import checks
 from kerashyper.classification import HypermodelCrossEntropy, class_probabilities
 from kerashyper.indices import moments
 from kerashyper.layers import HypermodelDense, xavier
-from kerashyper.priors import FourierFeatures
+from kerashyper.priors import FourierFeatures, without_copies
 
 ROWS_A_CALL = 256
 WIDTH, PRIOR_FEATURES = 64, 128
@@ -60,6 +60,8 @@ class HypermodelRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         x, y = validate_data(self, X, y, y_numeric=True, dtype=np.float64)
+        rows = without_copies(x, y)
+        x, y = x[rows], y[rows]
         seeds = np.random.default_rng(checks.seed(self.random_state)).integers(1 << 31, size=3).tolist()
         features = FourierFeatures(checks.whole("n_features", self.n_features), seed=seeds[0])
         head, y = HypermodelDense(1, self.index_dim, seed=seeds[1]), y.astype(np.float64)

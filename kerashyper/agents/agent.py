@@ -1,7 +1,7 @@
 """What every agent can do: train, act, evaluate and save."""
 
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from pathlib import Path
@@ -127,7 +127,9 @@ class Agent(Estimator[AnyRun]):
             warnings.warn(f"{left_out[0]} is text, and is left out: the agent acts on the rest.", stacklevel=3)
         self._link(run, connection)
 
-    def _resume(self, path: Path, connection: Connection, n_lanes: int, task: Task | None = None) -> None:
+    def _resume(
+        self, path: Path, connection: Connection, n_lanes: int, task: Task | None = None, check: Callable | None = None
+    ) -> None:
         """Become the saved run. Parameters that differ from its own count as set since."""
         with path.open("rb") as file, reading(file, str(path)) as reader:
             if (kind := reader.manifest["class"]) != self._saved_class().__name__:
@@ -143,6 +145,8 @@ class Agent(Estimator[AnyRun]):
             check_same_task(connection.env, run.task)
         elif task[:2] != run.task[:2]:
             raise ValueError(f"{path} holds a run on other spaces than this log's. Give each its own file.")
+        if check:
+            check(run)
         run.check_room_for(n_lanes)
         twin.set_params(**self.get_params(deep=False) | {"random_state": saved["random_state"]})
         twin._apply_changed_params()  # noqa: SLF001

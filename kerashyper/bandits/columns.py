@@ -3,17 +3,14 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
-from datetime import date, time, timedelta
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kerashyper import spellings
 from kerashyper.bandits.arms import plain
-from kerashyper.tables import FROM_ARROW, Table
+from kerashyper.tables import FROM_ARROW, Table, schema
 
 MAX_CATEGORIES = 1_000
 MAX_SIZE = 1e30  # Differences of such numbers still fit in float32, and their squares in float64.
@@ -109,9 +106,9 @@ class Columns:
         for name, cell in dict(zip(names, cells, strict=True)).items():
             if name is None or (number, name) in self._slots:
                 continue
-            form = spellings.plain_form(name)
+            form = schema.plain_form(name)
             respelt[name] = known.get(form) or new.setdefault(form, name)
-            if form not in known and (rival := spellings.rival_of(name, isinstance(cell, str), known.values())):
+            if form not in known and (rival := schema.rival_of(name, isinstance(cell, str), known.values())):
                 raise ValueError(
                     f"{self._column(self.categorical[number])} has {plain(cell)!r:.80}, where it has had categories "
                     f"such as {rival!r:.80}. Give them as they were given before."
@@ -130,14 +127,15 @@ class Columns:
                 "name. Pass `.to_numpy()`, or use DataFrames from the start."
             )
         positions = {name: at for at, name in enumerate(_names(frame, self.what))}
-        missing = [name for name in self.names if name not in positions]
-        extra = [name for name in positions if name not in self.names]
+        wanted = [schema.spelt_as(name, positions) for name in self.names]
+        missing = [name for name in wanted if name not in positions]
+        extra = [name for name in positions if name not in wanted]
         if missing or extra:
             faults = [
                 f"{kind} columns {found}" for kind, found in (("lacks the", missing), ("has new", extra)) if found
             ]
             raise ValueError(f"`{self.what}` {' and '.join(faults)}.")
-        return frame.to_numpy()[:, [positions[name] for name in self.names]]
+        return frame.to_numpy()[:, [positions[name] for name in wanted]]
 
     def _numbers(self, cells: Any) -> Any:
         if self.is_pixels:
@@ -176,9 +174,9 @@ class Columns:
         for number, count in Counter(number for number, _ in pairs).items():
             at = self.categorical[number]
             is_declared = self.names and isinstance(table, pd.DataFrame) and _is_declared(table.get(self.names[at]))
-            if len(self._spellings[number]) + count >= n_rows >= spellings.ID_ROWS and not is_declared:
+            if len(self._spellings[number]) + count >= n_rows >= schema.ID_ROWS and not is_declared:
                 raise ValueError(
-                    f"{self._column(at)} {spellings.IDS} To go on with what has been learnt, fill it with None."
+                    f"{self._column(at)} {schema.IDS} To go on with what has been learnt, fill it with None."
                 )
 
     def check_room(self, pairs: list[tuple[int, str]], can_grow: bool = True) -> None:
@@ -198,7 +196,7 @@ class Columns:
     def add(self, pairs: list[tuple[int, str]]) -> None:
         for pair in pairs:
             self._slots[pair] = len(self.known)
-            self._spellings[pair[0]].setdefault(spellings.plain_form(pair[1]), pair[1])
+            self._spellings[pair[0]].setdefault(schema.plain_form(pair[1]), pair[1])
             self.known.append(list(pair))
 
     def encode(self, rows: Rows) -> Any:
@@ -250,25 +248,7 @@ def _is_declared(column: pd.Series | None) -> bool:
 
 
 def _holds_categories(column: pd.Series, what: str) -> bool:
-    if _is_declared(column):
-        return True
-    if column.dtype.kind in "biuf":
-        return False
-    cells, name = column.dropna().tolist(), f"Column {column.name!r} of `{what}`"
-    if not cells and column.dtype == object:
-        raise ValueError(f"{name} is empty, so it could hold numbers or categories. Give it a dtype.")
-    if cells and all(isinstance(cell, Real | np.bool_) or hasattr(cell, "as_integer_ratio") for cell in cells):
-        return False
-    if cells and isinstance(cells[0], date | time | timedelta):
-        raise ValueError(f"{name} {spellings.DATES}")
-    if 2 * sum(math.isfinite(_float(cell)) for cell in cells) > len(cells):
-        text = next((cell for cell in cells if math.isnan(_float(cell))), cells[0])
-        raise ValueError(
-            f"{name} holds numbers as text, or mixed with text such as {text!r:.40}. Convert it with "
-            "pandas.to_numeric, or with .astype('category') if they are codes."
-        )
-    if others := [cell for cell in cells if not isinstance(cell, str)]:
-        raise ValueError(f"{name} holds {others[0]!r:.80}, but a column must be all numbers or all categories.")
-    if fault := spellings.fault_of(cells, may_be_unique=what == "arm_features"):
-        raise ValueError(f"{name} {fault}")
-    return True
+    where = f"Column {column.name!r} of `{what}`"
+    if (kind := schema.kind_of(column, where, may_be_unique=what == "arm_features")) == "array":
+        raise ValueError(f"{where} holds lists, but a column must be all numbers or all categories.")
+    return kind == "category"

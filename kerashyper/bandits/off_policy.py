@@ -16,7 +16,7 @@ from kerashyper.bandits.bandit import Bandit
 from kerashyper.bandits.columns import as_floats
 from kerashyper.bandits.estimators import LinearHyperBandit
 from kerashyper.bandits.inputs import checked_column, checked_rewards
-from kerashyper.estimates import Estimate
+from kerashyper.estimates import Estimate, reward_range
 from kerashyper.tables import as_frame, as_table
 
 METHODS = ("doubly_robust", "ips", "self_normalized")
@@ -80,7 +80,11 @@ def estimate_value(
         terms = mean + weights * (rewards - mean) / weights.mean()
     else:
         terms = weights * rewards
-    low, high = _interval(terms, quantile)
+    # A rare reward may not have come yet, and the terms then understate their spread. One more row, with the highest
+    # reward or the lowest, allows for that, as in Clopper and Pearson's interval.
+    weight = weights @ weights / weights.sum()
+    least, most = (terms.mean() + weight * (each - terms.mean()) for each in reward_range(rewards))
+    low, high = _interval(np.append(terms, least), quantile)[0], _interval(np.append(terms, most), quantile)[1]
     estimate = Estimate(float(terms.mean()), low, high, float(weights.sum() ** 2 / (weights @ weights)))
     return _allowing_for_gaps(estimate, weights, rewards, quantile)
 

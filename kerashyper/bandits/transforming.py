@@ -1,6 +1,7 @@
 """A scikit-learn transformer in front of a bandit, and its place in a file that holds no pickle."""
 
 import copy
+import re
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,14 @@ from kerashyper.archive import Groups, Reader
 from kerashyper.tables import as_frame
 
 FEWEST_ROWS = 20
+# What scikit-learn's transformers hold beside the types that skops trusts. None of these touches anything but its
+# arguments. Trees are left out, since their compiled code follows whatever indices a file gives it.
+_TRUSTED = re.compile(
+    r"builtins\.object|numpy\.(dtype|number|integer|floating|mean|median|max|min)"
+    r"|scipy\.interpolate\._bsplines\.BSpline|scipy\.[\w.]*array_api_compat\.numpy\._aliases\.asarray"
+    r"|sklearn\.compose\._column_transformer\.make_column_selector"
+    r"|sklearn\.feature_selection\._\w+\.(chi2|[fr]_regression|f_classif|mutual_info_(classif|regression))"
+)
 
 
 def checked_transformer(name: str, value: Any) -> Any:
@@ -67,9 +76,10 @@ def from_file(reader: Reader) -> Any:
     import skops.io
 
     data = reader.read("transformer/skops").tobytes()
-    if foreign := skops.io.get_untrusted_types(data=data):
+    types = skops.io.get_untrusted_types(data=data)
+    if foreign := [name for name in types if not _TRUSTED.fullmatch(name)]:
         raise ValueError(
             f"its transformer uses {', '.join(foreign)}, which cannot be rebuilt without running code. "
             "Pass the fitted transformer as `transformer=`"
         )
-    return skops.io.loads(data)
+    return skops.io.loads(data, trusted=types)

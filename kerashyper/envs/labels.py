@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from gymnasium import spaces
 
+from kerashyper.tables.schema import spelt_as
+
 
 class Labels(spaces.Discrete):
     """A `Discrete` whose members are texts or numbers. Inside the agent, each is its position in `labels`."""
@@ -17,10 +19,14 @@ class Labels(spaces.Discrete):
         self._positions = {label: at for at, label in enumerate(self.labels.tolist())}
 
     def positions(self, values: Any) -> np.ndarray:
-        """-1 for whatever is no label."""
+        """-1 for whatever is no label, in any case and spacing."""
         if np.ndim(values) == 0:
-            return np.array(self._positions.get(np.asarray(values).item(), -1))
-        return pd.Index(self.labels).get_indexer(np.ravel(values)).reshape(np.shape(values))
+            return np.array(self._position(np.asarray(values).item()))
+        codes, distinct = pd.factorize(np.ravel(values), use_na_sentinel=False)
+        return np.array(list(map(self._position, distinct.tolist())), np.intp)[codes].reshape(np.shape(values))
+
+    def _position(self, value: Any) -> int:
+        return self._positions.get(value if value in self._positions else spelt_as(value, self._positions), -1)
 
     def sample(self, mask: Any = None, probability: Any = None) -> Any:
         return self.labels.tolist()[super().sample(mask, probability)]

@@ -12,6 +12,7 @@ from gymnasium.vector.utils import batch_space, iterate
 from kerashyper.envs.labels import Labels
 from kerashyper.envs.space_config import is_text
 from kerashyper.tables import as_frame
+from kerashyper.tables.schema import spelt_as
 
 MAX_STATES = 1_000_000
 MAX_VECTOR_WIDTH = 100_000
@@ -143,8 +144,8 @@ def _pick(observation: Any, path: Path) -> Any:
         except (KeyError, IndexError, TypeError):
             # A table spells nesting with dots.
             name = ".".join(map(str, path))
-            if isinstance(whole, dict | pd.Series) and name in whole:
-                return whole[name]
+            if isinstance(whole, dict | pd.Series) and (given := spelt_as(name, whole.keys())) in whole:
+                return whole[given]
             if len(path) == 1 and "." in name:
                 return _pick(whole, tuple(name.split(".")))
             raise ValueError(f"{_name(path[:depth])} has no entry {key!r}, which its space declares.") from None

@@ -1,9 +1,12 @@
 """Searching an estimator's settings with Optuna."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import dataclass
+from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -250,10 +253,25 @@ def _check_same_search(study: "optuna.Study", search: Search, name: str) -> None
     parts |= {part: getattr(search, part) for part in ("space", "objective", "steps", "seeds")}
     now = {part: described(value) for part, value in parts.items()}
     now["task"] = described(search.task) if is_env else joblib.hash(getattr(search.task, "transitions", search.task))
+    now["task or objective"] = described([_bound_values(each) for each in (search.task, search.objective)])
     then = study.user_attrs.get("definition", now) if any(each.value is not None for each in study.trials) else now
-    if changed := [part for part in now if now[part] != then[part]]:
+    if changed := [part for part in now if now[part] != then.get(part, now[part])]:
         raise ValueError(f"The search {name!r} has been run with another {changed[0]}. Give this one a new `name`.")
     study.set_user_attr("definition", now)
+
+
+def _bound_values(function: Any, depth: int = 3) -> Any:
+    """What tells apart two functions of one name, as from a factory or two lambdas: the plain values that they use."""
+    if isinstance(function, partial):
+        return _bound_values(function.func, depth)
+    if not inspect.isfunction(function) or not depth:
+        return None
+    bound, code = inspect.getclosurevars(function), function.__code__
+    values = [*code.co_consts, *(function.__defaults__ or ()), *bound.nonlocals.values(), *bound.globals.values()]
+    plain = [each for each in values if isinstance(each, str | Real | tuple | type) and each is not function.__doc__]
+    # A dict among the globals is more often a cache than an env's options.
+    options = [repr(each) for each in bound.nonlocals.values() if isinstance(each, dict | np.ndarray)]
+    return [code.co_names, plain, options, [_bound_values(each, depth - 1) for each in bound.nonlocals.values()]]
 
 
 def _run_trials(search: Search, pool: Executor, workers: int, seeds: range) -> Iterator[int]:

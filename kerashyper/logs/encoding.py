@@ -8,13 +8,18 @@ import numpy as np
 import pandas as pd
 from gymnasium import Space, spaces
 
-from kerashyper.envs.actions import Actions, DecoupledActions
+from kerashyper.envs.actions import MAX_ACTIONS, Actions, DecoupledActions
 from kerashyper.envs.dimensions import Path
 from kerashyper.envs.labels import Labels
 from kerashyper.envs.observations import Encoded, ObservationCodec
 from kerashyper.logs.transitions import Columns, Transitions
+from kerashyper.tables.schema import spelt_as
 
 MOST_CATEGORIES, MOST_WHOLE_ACTIONS, MOST_OTHER_ACTIONS = 1000, 64, 17
+# More whole values than that are still choices if each has this many rows: where they lie far apart, and otherwise.
+ROWS_AN_ID, ROWS_A_CHOICE = 3, 20
+TAIL_SHARE, LEAST_ROWS_TO_TRIM = 0.002, 50  # The actions at each end that do not count towards their usual range.
+MOST_OUTSIDE, NEAR = 0.05, 0.1  # Of the rows, and of a `Box`'s width.
 
 
 def observation_space(columns: Columns) -> Space:
@@ -31,22 +36,46 @@ def observation_space(columns: Columns) -> Space:
 
 
 def action_space(columns: Columns) -> Space:
-    """It holds no value beyond those that were logged."""
+    """It holds no value beyond those that were logged, and its bins leave out any that lie far from the rest."""
 
     def leaf(name: str, column: np.ndarray) -> Space:
         if column.dtype == object:
             return _labels(name or "action", column)
         kind: Any = np.int64 if _is_whole(column) else np.float64
         values = np.unique(column).astype(kind)
-        if column.ndim == 1 and len(values) <= (MOST_WHOLE_ACTIONS if kind is np.int64 else MOST_OTHER_ACTIONS):
+        low, high = (np.asarray(bound, kind) for bound in _usual_range(column))
+        is_few = len(values) <= (MOST_WHOLE_ACTIONS if kind is np.int64 else MOST_OTHER_ACTIONS)
+        if column.ndim == 1 and (is_few or (kind is np.int64 and _are_ids(name, len(column), len(values), high - low))):
             is_run = kind is np.int64 and values[-1] - values[0] == len(values) - 1
             return spaces.Discrete(len(values), start=values[0]) if is_run else Labels(values.tolist())
-        low, high = (np.asarray(bound, kind) for bound in (column.min(axis=0), column.max(axis=0)))
-        if kind is np.int64 and (high - low).max() < MOST_WHOLE_ACTIONS:
-            return spaces.MultiDiscrete(high - low + 1, start=low)
+        if kind is np.int64 and (counts := np.ptp(column, axis=0).astype(kind) + 1).max() <= MOST_WHOLE_ACTIONS:
+            return spaces.MultiDiscrete(counts, start=column.min(axis=0).astype(kind))
         return spaces.Box(low, high, low.shape, kind)
 
     return _joined({name: leaf(name, column) for name, column in columns.items()})
+
+
+def _usual_range(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the most along each axis, of the values that are within the others' own range of them."""
+    if len(column) < LEAST_ROWS_TO_TRIM:
+        return column.min(axis=0), column.max(axis=0)
+    tail, numbers = math.ceil(TAIL_SHARE * len(column)), column.astype(float)
+    low, high = np.partition(numbers, [tail, -1 - tail], axis=0)[[tail, -1 - tail]]
+    is_near = (np.abs(numbers - (low + high) / 2) <= 1.5 * (high - low)) | (low == high)
+    return numbers.min(axis=0, where=is_near, initial=np.inf), numbers.max(axis=0, where=is_near, initial=-np.inf)
+
+
+def _are_ids(name: str, n_rows: int, n_values: int, width: Any) -> bool:
+    """Whole numbers that recur, while most of those between them never occur, name things. Bins would invent others."""
+    is_sparse = n_rows >= ROWS_AN_ID * n_values and 4 * n_values < width
+    if n_values <= MAX_ACTIONS:
+        return is_sparse or n_rows >= ROWS_A_CHOICE * n_values
+    if is_sparse:
+        raise ValueError(
+            f"Column {name or 'action'!r} of the log has {n_values:,} recurring numbers, like ids, and the limit is "
+            f"{MAX_ACTIONS:,}. If they are amounts, give their range: Log(table, action_space=Box(low, high, ()))."
+        )
+    return False
 
 
 def _is_whole(column: np.ndarray) -> bool:
@@ -66,11 +95,13 @@ def _joined(leaves: dict[str, Space]) -> Space:
     return leaves[""] if "" in leaves else spaces.Dict(leaves)
 
 
-def _for_leaves(columns: Columns, leaves: list[tuple[Path, Any]], rows: np.ndarray, what: str) -> list[np.ndarray]:
-    """Each leaf's numbers, checked, with labels as positions. A `Dict` takes columns by name, and others in order."""
+def _for_leaves(
+    columns: Columns, leaves: list[tuple[Path, Any]], rows: np.ndarray, what: str, is_checked: bool = True
+) -> list[np.ndarray]:
+    """Each leaf's numbers, with labels as positions. A `Dict` takes columns by name, and others in order."""
     arrays, unused = [], list(columns)
     for path, leaf in leaves:
-        name, size = ".".join(map(str, path)), math.prod(leaf.shape)
+        name, size = spelt_as(".".join(map(str, path)), columns), math.prod(leaf.shape)
         if any(isinstance(key, str) for key in path) or name in columns:
             own = (
                 [name]
@@ -91,7 +122,7 @@ def _for_leaves(columns: Columns, leaves: list[tuple[Path, Any]], rows: np.ndarr
         array = leaf.positions(given) if isinstance(leaf, Labels) else given
         if array.dtype == object:
             array = pd.to_numeric(array.ravel(), errors="coerce").reshape(array.shape)
-        if not (valid := _is_inside(array, leaf, what)).all():
+        if not (valid := _is_inside(array, leaf, what) if is_checked else np.isfinite(array)).all():
             row, at = np.argwhere(~valid)[0]
             column = own[np.searchsorted(np.cumsum([piece.shape[1] for piece in pieces]), at, "right")]
             raise ValueError(
@@ -142,10 +173,34 @@ def encoded_observations(log: Transitions, codec: ObservationCodec) -> Encoded:
     return [*encoded, np.concatenate(pieces, axis=1, dtype=np.float32)] if pieces else encoded
 
 
+def _action_leaves(log: Transitions, actions: Actions, is_checked: bool = False) -> list[np.ndarray]:
+    return _for_leaves(log.actions, actions.dimensions.leaves, log.observation_rows[log.starts], "action", is_checked)
+
+
 def action_numbers(log: Transitions, actions: Actions) -> np.ndarray:
-    """What `Dimensions.flatten` gives for each, stacked."""
-    arrays = _for_leaves(log.actions, actions.dimensions.leaves, log.observation_rows[log.starts], "action")
-    return np.concatenate(arrays, axis=1, dtype=float)
+    """What `Dimensions.flatten` gives for each, stacked. They may lie outside the space."""
+    return np.concatenate(_action_leaves(log, actions), axis=1, dtype=float)
+
+
+def actions_outside(log: Transitions, actions: Actions, most: float) -> np.ndarray:
+    """For each dimension of each action. Beyond this share of the rows, the log is for another space and is refused."""
+    pairs = zip(_action_leaves(log, actions), actions.dimensions.leaves, strict=True)
+    is_outside = ~np.concatenate([_is_inside(array, leaf, "action") for array, (_, leaf) in pairs], axis=1)
+    if is_outside.any(axis=1).mean() > most:
+        _action_leaves(log, actions, is_checked=True)
+    return is_outside
+
+
+def within(log: Transitions, actions: Actions) -> Transitions:
+    """Without the few steps whose actions are far outside a `Box`. Those that are nearly inside count as its bound."""
+    is_outside, dimensions = actions_outside(log, actions, MOST_OUTSIDE), actions.dimensions
+    if not is_outside.any():
+        return log
+    if is_outside[:, ~np.array(dimensions.is_binned)].any():
+        _action_leaves(log, actions, is_checked=True)
+    low, high = np.array([choices[[0, -1]] for choices in dimensions.choices], float).T
+    numbers = action_numbers(log, actions)
+    return log.without((np.abs(numbers - numbers.clip(low, high)) > NEAR * (high - low)).any(axis=1, where=is_outside))
 
 
 def action_codes(log: Transitions, actions: Actions) -> np.ndarray:

@@ -8,9 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kerashyper import spellings
+from kerashyper.logs import ordering
+from kerashyper.logs.report import Reading
 from kerashyper.logs.transitions import Columns, Rows, check_filled
+from kerashyper.tables import schema
 
+LEAST_TIMESTAMP = 1e7  # A date such as 20240131 is above it, as are Unix times.
+LEAST_EPISODES = 20  # With a different value in each, for a column to be their id.
+_ID_NAME = re.compile(r"(?:^|[\W_])(?i:id)$|[a-z]I[dD]$")
 ENDINGS = ("done", "dones", "terminal", "terminals")
 _TRUTH = {"true": 1, "false": 0, "yes": 1, "no": 0, "1": 1, "0": 0, "1.0": 1, "0.0": 0}
 
@@ -24,8 +29,10 @@ class Names(NamedTuple):
     observation: Sequence[str] | None = None
 
 
-def read_frame(frame: pd.DataFrame, names: Names) -> Rows:
-    frame = _flattened(frame)
+def read_frame(frame: pd.DataFrame, names: Names) -> tuple[Rows, Reading]:
+    n_rows, frame = len(frame), _flattened(frame)
+    frame = _with_names(frame, names)
+    left_out = {"empty": n_rows - len(frame)}
     actions, observations = _sort_columns(frame, names)
     has_next = all(f"next_{name}" in frame for name in observations)
     if names.episode not in frame and not has_next:
@@ -33,24 +40,32 @@ def read_frame(frame: pd.DataFrame, names: Names) -> Rows:
             f"The log needs a column {names.episode!r}, or else the next observation in columns such as "
             f"{'next_' + observations[0]!r}. Its columns are {list(frame)!r:.300}. `kerashyper.Log` takes other names."
         )
-    frame, episodes, follows = _in_order(frame, names)
+    frame, episodes, follows = _in_order(frame, names, list(actions.values()), left_out)
     labels, rewards = frame.index.to_numpy(), _numbers(frame[names.reward])
-    terminated = _flags(frame, names.terminated)
     chosen = {key: _values(frame[name]) for key, name in actions.items()}
     # An episode's last row may hold its last observation alone.
     is_last = np.zeros(len(frame), bool) if episodes is None else np.diff(episodes, append=-1) != 0
     has_acted = ~(is_last & np.isnan(rewards))
+    terminated = _flags(frame, names.terminated, has_acted)
     terminated[:-1] |= terminated[1:] & ~has_acted[1:] & follows[:-1]
     check_filled({names.reward: rewards} | {actions[key]: each for key, each in chosen.items()}, labels, has_acted)
     seen = {name: _values(frame[name]) for name in observations}
     check_filled(seen, labels)
+    if names.observation is None and observations != ["observation"]:
+        for name, column in seen.items():
+            _check_is_feature(name, column, episodes)
     later = {name: _values(frame[f"next_{name}"]) for name in observations if has_next}
     check_filled(later, labels, has_acted & ~terminated, "next_")
     if names.terminated not in frame and episodes is not None:
         _warn_of_unmarked_ends(rewards[has_acted], episodes[has_acted], names.terminated)
     if observations == ["observation"]:
         seen, later = {"": seen["observation"]}, later and {"": later["observation"]}
-    return Rows(seen, chosen, rewards, terminated, follows & ~_flags(frame, "truncated"), episodes, labels, later)
+    follows &= ~_flags(frame, "truncated", has_acted)
+    roles = {role: getattr(names, role, role) for role in ("episode", "step", "reward", "terminated", "truncated")}
+    used = {*roles.values(), *actions.values(), *observations, *(f"next_{name}" for name in observations if has_next)}
+    roles = {role: name for role, name in roles.items() if name in frame}
+    reading = Reading(roles, [name for name in frame if name not in used], left_out)
+    return Rows(seen, chosen, rewards, terminated, follows, episodes, labels, later), reading
 
 
 def _flattened(frame: pd.DataFrame) -> pd.DataFrame:
@@ -70,6 +85,19 @@ def _flattened(frame: pd.DataFrame) -> pd.DataFrame:
         if not re.fullmatch(r"Unnamed: \d+", str(name))
     ]
     return pd.concat(pieces, axis=1).dropna(how="all")
+
+
+def _with_names(frame: pd.DataFrame, names: Names) -> pd.DataFrame:
+    """A column that is wanted by name gets that name, whatever its own case and spacing."""
+    actions = [names.action] if isinstance(names.action, str) else names.action
+    wanted = [names.episode, names.step, names.reward, names.terminated, "truncated", *actions]
+    wanted += [*(names.observation or ()), *(f"next_{name}" for name in names.observation or frame)]
+    frame = frame.rename(columns={schema.spelt_as(name, frame): name for name in wanted})
+    if not isinstance(action := names.action, str) or action in frame:
+        return frame
+    prefixes = (f"{action}.".casefold(), f"{action}_".casefold())
+    parts = [name for name in frame if name.casefold().startswith(prefixes)]
+    return frame.rename(columns={name: action + name[len(action) :] for name in parts})
 
 
 def _sort_columns(frame: pd.DataFrame, names: Names) -> tuple[dict[str, str], list[str]]:
@@ -107,34 +135,64 @@ def _sort_columns(frame: pd.DataFrame, names: Names) -> tuple[dict[str, str], li
     return actions, observations
 
 
-def _in_order(frame: pd.DataFrame, names: Names) -> tuple[pd.DataFrame, np.ndarray | None, np.ndarray]:
-    """The rows without repeats, their episodes' numbers, and whether each is followed by its next step."""
+def _in_order(
+    frame: pd.DataFrame, names: Names, actions: list[str], left_out: dict[str, int]
+) -> tuple[pd.DataFrame, np.ndarray | None, np.ndarray]:
+    """The rows, their episodes' numbers, and whether each is followed by its next step. It adds to `left_out`."""
+    ranks = ordering.ranks_of(frame[names.step]) if names.step in frame else None
     if names.episode not in frame:
+        if ranks is not None and ranks.max() + 1 == len(frame):
+            frame = frame.iloc[np.argsort(ranks)]
         return frame, None, np.arange(len(frame)) < len(frame) - 1
-    check_filled({names.episode: frame[names.episode].to_numpy()}, frame.index.to_numpy())
-    episodes, column = pd.factorize(frame[names.episode], sort=True)[0], frame.get(names.step)
-    if column is None:
-        steps = frame.groupby(episodes).cumcount().to_numpy()
+    episodes = ordering.episode_numbers(frame[names.episode], ranks)
+    order = np.argsort(episodes, kind="stable") if ranks is None else np.lexsort([ranks, episodes])
+    terminated = _flags(frame, names.terminated, False)
+    if ranks is None:
+        others = frame.drop(columns=[names.episode, names.reward, *actions])
+        ordering.check_row_order(others.iloc[order], episodes[order], terminated[order])
     else:
-        is_time = column.dtype.kind in "mM"
-        steps = column.groupby(episodes).rank(method="dense").to_numpy() if is_time else _numbers(column)
-        check_filled({names.step: steps}, frame.index.to_numpy())
-    order = np.lexsort([steps, episodes])
-    repeats = np.flatnonzero((np.diff(episodes[order]) == 0) & (np.diff(steps[order]) == 0))
-    first, second = (frame.iloc[order[rows]].astype(str).fillna("") for rows in (repeats, repeats + 1))
-    if len(clashes := np.argwhere(first.to_numpy() != second.to_numpy())):
+        repeats = np.flatnonzero((np.diff(episodes[order]) == 0) & (np.diff(ranks[order]) == 0))
+        _check_are_repeats(frame.iloc[order[repeats]], frame.iloc[order[repeats + 1]], names)
+        order, left_out["exact repeats of another row"] = np.delete(order, repeats + 1), len(repeats)
+    is_late = ordering.after_an_end(episodes[order], terminated[order], names.episode)
+    order, left_out["after their episode had terminated"] = order[~is_late], int(is_late.sum())
+    frame, episodes = frame.iloc[order], episodes[order]
+    follows = np.diff(episodes, append=-1) == 0
+    if ranks is not None:
+        follows &= ~ordering.gaps(frame[names.step], np.unique(ranks[order], return_inverse=True)[1], episodes)
+    return frame, episodes, follows
+
+
+def _check_are_repeats(first: pd.DataFrame, second: pd.DataFrame, names: Names) -> None:
+    if len(clashes := np.argwhere(first.astype(str).fillna("").to_numpy() != second.astype(str).fillna("").to_numpy())):
         row, at = clashes[0]
         raise ValueError(
             f"Rows {first.index[row]} and {second.index[row]} of the log have the same {names.episode!r} and "
-            f"{names.step!r}, but differ in column {frame.columns[at]!r}."
+            f"{names.step!r}, but differ in column {first.columns[at]!r}."
         )
-    order = np.delete(order, repeats + 1)
-    episodes, strides = episodes[order], np.diff(steps[order])
-    is_inside = np.diff(episodes) == 0
-    usual = np.median(strides[is_inside]) if is_inside.any() else 1
-    if (strides[is_inside] % 1 == 0).all() and (strides[is_inside] == 1).any():
-        usual = 1
-    return frame.iloc[order], episodes, np.append(is_inside & (strides < 1.5 * usual), False)
+
+
+def _check_is_feature(name: str, column: np.ndarray, episodes: np.ndarray | None) -> None:
+    """Times and ids never recur, so a policy that leans on them is wrong on every new episode."""
+    if column.dtype == object or column.ndim > 1:
+        return
+    cure = "Drop it, or if it is a feature, list the observation's columns in Log(table, observation=[...])."
+    if LEAST_TIMESTAMP < column.min() > column.max() / 1.5 and len(pd.unique(column)) > schema.FEW_VALUES:
+        raise ValueError(f"Column {name!r} of the log looks like timestamps or ids, such as {column[0]:.0f}. {cure}")
+    if (column % 1).any():
+        return
+    owners, least = "row", schema.ID_ROWS
+    if episodes is not None and not np.diff(column)[np.diff(episodes) == 0].any():
+        column, owners, least = column[np.diff(episodes, prepend=-1) != 0], "episode", LEAST_EPISODES
+    if len(column) < least or len(pd.unique(column)) < len(column):
+        return
+    moves = np.sign(np.diff(column))
+    if episodes is not None and owners == "row":
+        moves = moves[np.diff(episodes) == 0]
+    if np.ptp(column) <= 2 * len(column) or abs(moves.sum()) == len(moves) or _ID_NAME.search(name):
+        raise ValueError(
+            f"Column {name!r} of the log has another number in every {owners}, like an id or a time. {cure}"
+        )
 
 
 def _numbers(column: pd.Series) -> np.ndarray:
@@ -147,12 +205,13 @@ def _numbers(column: pd.Series) -> np.ndarray:
     return numbers
 
 
-def _flags(frame: pd.DataFrame, name: str) -> np.ndarray:
+def _flags(frame: pd.DataFrame, name: str, is_needed: np.ndarray | bool) -> np.ndarray:
     if name not in frame:
         return np.zeros(len(frame), bool)
     codes, values = pd.factorize(frame[name], use_na_sentinel=False)
     flags = np.array([_TRUTH.get(str(value).strip().lower(), -1) for value in values])[codes]
-    if (row := flags.argmin()) >= 0 > flags[row]:
+    if (is_faulty := (flags < 0) & is_needed).any():
+        row = is_faulty.argmax()
         raise ValueError(
             f"Column {name!r} of the log has {frame[name].iloc[row]!r:.80} in row {frame.index[row]}, "
             "where true or false is needed."
@@ -163,27 +222,13 @@ def _flags(frame: pd.DataFrame, name: str) -> np.ndarray:
 def _values(column: pd.Series) -> np.ndarray:
     """Numbers as floats, with more axes for cells that are arrays, and categories as objects."""
     where, cells = f"Column {column.name!r} of the log", column.dropna()
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.astype(object).to_numpy()
-    if column.dtype.kind in "biuf" or not len(cells):
+    kind = schema.kind_of(column, where) if len(cells) else "number"
+    if kind == "number":
         return _numbers(column)
-    if column.dtype.kind in "mM":
-        raise ValueError(f"{where} {spellings.DATES}")
-    if np.ndim(example := cells.iloc[0]):
-        return _stacked(column, np.shape(example), where)
-    distinct = pd.Series(cells.unique())
-    if 2 * pd.to_numeric(distinct, errors="coerce").notna().sum() >= len(distinct):
-        return _numbers(column)
-    texts = distinct.astype(str).tolist()
-    if texts[0].startswith(("[", "{")):
-        raise ValueError(f"{where} holds lists or dicts as text, such as {texts[0]!r:.40}. Give each entry a column.")
-    if fault := spellings.fault_of(texts, may_be_unique=len(texts) < len(cells)):
-        raise ValueError(f"{where} {fault}")
-    forms: dict[str, str] = {}
-    for text in texts:
-        if (other := forms.setdefault(spellings.plain_form(text), text)) != text:
-            raise ValueError(f"{where} spells a category in two ways: {other!r:.80} and {text!r:.80}.")
-    return column.astype("str").to_numpy(object)
+    if kind == "array":
+        return _stacked(column, np.shape(cells.iloc[0]), where)
+    is_declared = isinstance(column.dtype, pd.CategoricalDtype)
+    return (column if is_declared else schema.in_one_spelling(column)).astype(object).to_numpy()
 
 
 def _stacked(column: pd.Series, shape: tuple[int, ...], where: str) -> np.ndarray:

@@ -9,8 +9,9 @@ import pandas as pd
 from gymnasium import Space
 
 from kerashyper import checks
+from kerashyper.envs.actions import Actions, action_codec
 from kerashyper.envs.source import Task
-from kerashyper.logs import encoding
+from kerashyper.logs import encoding, ordering, report
 from kerashyper.logs.frames import Names, flattened_arrays, read_frame
 from kerashyper.logs.transitions import Columns, Rows, Transitions, check_filled
 from kerashyper.tables import as_frame
@@ -20,7 +21,8 @@ class Log:
     """Logged episodes, for `fit`, `score` and `estimate_return`. A table with the default names needs no `Log`.
 
     The rows may be in any order, with gaps and exact repeats. An episode whose last row is not `terminated` counts as
-    cut short. `len(log)` is the number of transitions that can be learnt from.
+    cut short. `len(log)` is the number of transitions that can be learnt from. `print(log)` shows what was understood,
+    and counts the rows that were left out.
 
     Args:
         table: A pandas or Polars frame or an Arrow table, with one row a step; or a Minari dataset.
@@ -47,6 +49,7 @@ class Log:
         observation_space: Space | None = None,
         action_space: Space | None = None,
     ) -> None:
+        reading = report.Reading({}, [], {})
         if hasattr(table, "iterate_episodes"):
             rows = _of_minari(table)
             observation_space = table.observation_space if observation_space is None else observation_space
@@ -55,10 +58,13 @@ class Log:
             rows = table
         elif isinstance(frame := as_frame(table), pd.DataFrame):
             columns = [observation] if isinstance(observation, str) else observation
-            rows = read_frame(frame, Names(episode, step, action, reward, terminated, columns))
+            rows, reading = read_frame(frame, Names(episode, step, action, reward, terminated, columns))
         else:
             raise TypeError(f"A log is a table, such as pandas.read_csv gives. Received: {table!r:.200}")
         self.transitions, self._spaces = Transitions.of(rows), (observation_space, action_space)
+        if rows.episodes is None:
+            _check_stops_at_ends(self.transitions)
+        self._reading = reading._replace(left_out=reading.left_out | report.rows_left_out(rows, self.transitions))
 
     @classmethod
     def from_arrays(
@@ -92,6 +98,18 @@ class Log:
     def __len__(self) -> int:
         return len(self.transitions.rewards)
 
+    def __repr__(self) -> str:
+        return f"<Log of {len(self):,} transitions in {len(self.transitions.returns):,} episodes>"
+
+    def __str__(self) -> str:
+        return self.described(action_codec(self.task().action_space))
+
+    def described(self, actions: Actions) -> str:
+        """What an agent with these actions learns from."""
+        usable = encoding.within(self.transitions, actions)
+        left_out = self._reading.left_out | {"with an action far outside the bins": len(self) - len(usable.rewards)}
+        return report.described(usable, self._reading._replace(left_out=left_out), actions.space)
+
     @property
     def returns(self) -> np.ndarray:
         """The sum of each episode's logged rewards."""
@@ -104,6 +122,8 @@ class Log:
         is_second, halves = np.random.default_rng(seed).permutation(count) < size, (copy.copy(self), copy.copy(self))
         for half, is_kept in zip(halves, (~is_second, is_second), strict=True):
             vars(half).update(transitions=self.transitions.of_episodes(is_kept), _spaces=task[:2])
+            left_out = self._reading.left_out | {"in the other part of a split": len(self) - len(half)}
+            vars(half).update(_reading=self._reading._replace(left_out=left_out))
             if not len(half):
                 raise ValueError(f"A share of {share} of {count} episodes leaves one side of the split empty.")
         return halves
@@ -124,29 +144,53 @@ def as_log(given: Any) -> Log | None:
     if isinstance(given, Mapping) and "observations" in given:
         known = {"terminated": ("terminals", "terminations"), "truncated": ("timeouts", "truncations")}
         ends = {name: next((given[key] for key in (name, *keys) if key in given), None) for name, keys in known.items()}
+        if lacking := [key for key in ("actions", "rewards") if key not in given]:
+            raise ValueError(f"The log has 'observations' but no {lacking[0]!r}. Its keys are {list(given)!r:.200}.")
         steps = given["observations"], given["actions"], given["rewards"]
         return Log.from_arrays(*steps, ends["terminated"], ends["truncated"], given.get("next_observations"))
     is_table = isinstance(given, Mapping | list) or hasattr(given, "columns")
     return Log(given) if is_table or hasattr(given, "iterate_episodes") else None
 
 
-def _of_minari(dataset: Any) -> Rows:
-    """Each episode has one observation more than it has steps, which becomes a row with no reward."""
+def _check_stops_at_ends(log: Transitions) -> None:
+    """With no ids, rows recorded after an end pass for episodes of one step, in a state that starts no other."""
+    is_single = log.lengths == 1
+    if is_single.all() or (is_single[1:] & is_single[:-1]).sum() < len(is_single) / 4:
+        return
+    numbers = [column[log.firsts].reshape(len(log.firsts), -1) for column in log.observations.values()]
+    states = pd.util.hash_pandas_object(pd.concat(map(pd.DataFrame, numbers), axis=1), index=False).to_numpy()
+    is_ended = np.isin(np.arange(len(states)), log.episodes[log.terminated])
+    is_stuck = is_single & is_ended & ~np.isin(states, states[~is_single])
+    if np.sum(is_stuck[1:] & is_stuck[:-1] & (states[1:] == states[:-1])) >= len(states) / 4:
+        raise ValueError(
+            "Many rows of the log repeat the state that an episode terminated in, as if it was recorded after its "
+            "end. Drop them, or give the log as a table with a column 'episode'."
+        )
 
-    def joined(trees: list, is_short: bool) -> Columns:
-        columns = [flattened_arrays(tree) for tree in trees]
-        pieces = {
-            name: [x for each in columns for x in (each[name], each[name][-1:][:is_short])] for name in columns[0]
-        }
+
+def _of_minari(dataset: Any) -> Rows:
+    """Each episode ends with a row that has no reward, for its last observation."""
+
+    def joined(field: str) -> Columns:
+        """An array that has no entry for that row repeats its last."""
+        pieces: dict[str, list] = {}
+        for each in episodes:
+            for name, array in flattened_arrays(getattr(each, field)).items():
+                pieces.setdefault(name, []).extend([array, array[-1:][: len(each.rewards) + 1 - len(array)]])
         return {name: np.concatenate(arrays) for name, arrays in pieces.items()}
 
     if not (episodes := list(dataset.iterate_episodes())):
         raise ValueError("The log has no rows.")
+    lengths = np.array([len(each.rewards) for each in episodes])
+    n_seen = np.array([len(next(iter(flattened_arrays(each.observations).values()))) for each in episodes])
+    if (is_odd := ~np.isin(n_seen - lengths, (0, 1))).any():
+        at = is_odd.argmax()
+        raise ValueError(f"Episode {at} of the log has {lengths[at]} rewards, but {n_seen[at]} observations.")
     rewards = np.concatenate([np.append(each.rewards, np.nan) for each in episodes])
     terminated = np.concatenate([np.append(each.terminations, False) for each in episodes]) > 0
-    lasts = np.cumsum([len(each.rewards) + 1 for each in episodes]) - 1
-    follows, names = ~np.isin(np.arange(len(rewards)), lasts), np.arange(len(rewards))
-    observations = joined([each.observations for each in episodes], is_short=False)
-    check_filled(observations | {"rewards": np.where(follows, rewards, 0)}, names)
-    actions, numbers = joined([each.actions for each in episodes], is_short=True), np.searchsorted(lasts, names)
-    return Rows(observations, actions, rewards, terminated, follows, numbers, names)
+    lasts, names = np.cumsum(lengths + 1) - 1, np.arange(len(rewards))
+    observations, numbers = joined("observations"), np.searchsorted(lasts, names)
+    check_filled(observations | {"rewards": np.where(np.isin(names, lasts), 0, rewards)}, names)
+    follows = ~np.isin(names, np.append(lasts, lasts[n_seen == lengths] - 1))
+    rewards[ordering.after_an_end(numbers, terminated, "an episode")] = np.nan
+    return Rows(observations, joined("actions"), rewards, terminated & ~np.isnan(rewards), follows, numbers, names)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 N_FEATURES, PENALTY, N_NEIGHBOURS = 256, 0.01, 5
+MOST_ALIKE = 0.5  # If a larger share of the rewards are one number, the others are events, and are not smoothed.
 CATEGORY_DISTANCE, TIE_DISTANCE = 2.0, 0.02
 FAR_QUANTILE, FAR_FACTOR, NEVER_FAR = 0.99, 1.5, 0.3
 
@@ -23,6 +24,7 @@ class Kinds(NamedTuple):
 
     is_category: np.ndarray
     is_amount: np.ndarray  # A discrete action is both, since neighbouring choices are often alike but need not be.
+    weights: np.ndarray  # How much it counts towards the distance between two steps.
 
 
 class Outcomes(NamedTuple):
@@ -58,6 +60,7 @@ class Simulator:
         own = features[usable]
         self._weights = np.linalg.solve(own.T @ own + PENALTY * np.eye(own.shape[1]), own.T @ targets[usable])
         self._residuals = targets - features @ self._weights
+        self._is_smooth = np.unique(steps.rewards, return_counts=True)[1].max() <= MOST_ALIKE * len(rows)
         seen = np.concatenate([steps.states, steps.next_states])
         self._bounds, self._is_whole = (seen.min(axis=0), seen.max(axis=0)), ~(seen % 1).any(axis=0)
 
@@ -66,10 +69,10 @@ class Simulator:
         self._far = max(FAR_FACTOR * np.quantile(distances, FAR_QUANTILE), NEVER_FAR)
 
     def _inputs(self, rows: np.ndarray) -> np.ndarray:
-        pieces = [((rows - self._centre) / self._spread)[:, self._kinds.is_amount]]
+        pieces = [((rows - self._centre) / self._spread * self._kinds.weights)[:, self._kinds.is_amount]]
         for at, (codes, table) in self._tables.items():
             places = np.searchsorted(codes, rows[:, at]).clip(max=len(codes) - 1)
-            length = 0.15 if self._kinds.is_amount[at] else 1
+            length = self._kinds.weights[at] * (0.15 if self._kinds.is_amount[at] else 1)
             pieces.append(length * table[np.where(codes[places] == rows[:, at], places, -1)])
         return np.column_stack(pieces)
 
@@ -93,6 +96,7 @@ class Simulator:
         )
         moved = np.where(self._is_whole, np.floor(moved + self._rng.uniform(0.01, 0.99, moved.shape)), moved)
         rewards = outcomes[:, -1].clip(steps.rewards.min(), steps.rewards.max())
+        rewards = rewards if self._is_smooth else steps.rewards[neighbours]
         return Outcomes(
             moved.clip(*self._bounds), rewards, steps.terminated[neighbours], neighbours, distances[:, 0] > self._far
         )

@@ -51,7 +51,7 @@ class Transitions(NamedTuple):
             names = np.concatenate([names, names[apart]])
         if not len(kept := np.flatnonzero(is_known := is_known & has_acted)):
             raise ValueError("No row of the log is followed by its episode's next step, or is marked as terminated.")
-        ends = ~follows if rows.episodes is None else rows.terminated | (np.diff(rows.episodes, append=-1) != 0)
+        ends = ~follows if rows.episodes is None else np.diff(rows.episodes, append=-1) != 0
         episodes = np.cumsum(ends) - ends
         return cls(
             observations,
@@ -76,6 +76,17 @@ class Transitions(NamedTuple):
             successors=np.arange(len(kept)) + self.successors[kept] - kept,
             actions={name: column[kept] for name, column in self.actions.items()},
             episodes=(np.cumsum(is_kept) - 1)[self.episodes[kept]],
+        )
+
+    def without(self, is_dropped: np.ndarray) -> "Transitions":
+        """A return then ends before each of these steps."""
+        kept = np.flatnonzero(~is_dropped)
+        goes_on = (self.successors[kept] > kept) & ~is_dropped[self.successors[kept]]
+        names = ("starts", "arrivals", "rewards", "terminated", "episodes")
+        return self._replace(
+            **{name: getattr(self, name)[kept] for name in names},
+            successors=np.arange(len(kept)) + goes_on,
+            actions={name: column[kept] for name, column in self.actions.items()},
         )
 
     def returns_to_go(self, gamma: float) -> np.ndarray:

@@ -14,12 +14,13 @@ from kerashyper import checks
 from kerashyper.envs.actions import action_codec
 from kerashyper.envs.dimensions import Dimensions, member, nest
 from kerashyper.envs.observations import ObservationCodec
-from kerashyper.estimates import Estimate
-from kerashyper.logs import encoding
+from kerashyper.estimates import Estimate, reward_range
+from kerashyper.logs import encoding, relevance
 from kerashyper.logs.log import as_log
 from kerashyper.logs.simulator import Kinds, Simulator, Steps
 
-N_SIMULATORS, N_EPISODES = 8, 48
+N_SIMULATORS, LEAST_EPISODES, LEAST_STEPS = 8, 48, 4000  # Each plays at least so many of both, if the log has them.
+UNSEEN_ROWS = 1.5  # With an extreme reward, that the interval allows for on each side.
 MOST_ROWS, MOST_WIDTH, MOST_STEPS = 25_000, 1000, 10_000
 FAR_SHARE = 0.05
 
@@ -43,6 +44,11 @@ def estimate_return(policy: Any, log: Any, *, horizon: int | None = None, confid
     task = (policy.observation_space_, policy.action_space_) if hasattr(policy, "predict") else log.task()[:2]
     codec, actions, logged = ObservationCodec(task[0]), action_codec(task[1]), log.transitions
     # If the longest episode ended by itself, the log does not show the time limit.
+    if horizon is None and len(logged.lengths) == 1 and not logged.terminated.any():
+        raise ValueError(
+            "The log is a single episode, so it does not show where episodes start or how long they are. Mark their "
+            "ends with `timeouts` or `truncated`, give it a column of episodes, or set `horizon`."
+        )
     is_guessed = horizon is None and logged.lengths.argmax() in logged.episodes[logged.terminated]
     horizon = checks.whole("horizon", int(logged.lengths.max()) if horizon is None else horizon, high=MOST_STEPS)
     if codec.images or sum(math.prod(leaf.shape) for _, leaf in codec.leaves) > MOST_WIDTH:
@@ -50,6 +56,7 @@ def estimate_return(policy: Any, log: Any, *, horizon: int | None = None, confid
     if np.median(logged.lengths) == 1 and logged.terminated.mean() < 0.5:
         raise ValueError("The log does not show where episodes start. Give it a column of episodes.")
     states = np.concatenate(encoding.observation_leaves(logged, codec), axis=1, dtype=float)
+    encoding.actions_outside(logged, actions, most=0.5)
     numbers = encoding.action_numbers(logged, actions)
     steps = Steps(states[logged.starts], numbers, logged.rewards, states[logged.arrivals], logged.terminated)
     choose, kinds = _on_numbers(policy, codec, actions.dimensions), _kinds(codec, actions.dimensions)
@@ -58,21 +65,26 @@ def estimate_return(policy: Any, log: Any, *, horizon: int | None = None, confid
     is_cut_short = False
     # A few long episodes are halved in stretches instead.
     blocks = logged.episodes if len(logged.returns) >= 20 else np.arange(len(log)) * min(100, len(log)) // len(log)
+    blocks = np.unique(blocks, return_inverse=True)[1]
+    kinds = kinds._replace(weights=relevance.weights(steps, blocks))
+    times, last = logged.starts - logged.firsts[logged.episodes], int(logged.lengths.max()) - 1
+    clock = relevance.Clock(last if relevance.time_matters(steps, kinds, times, blocks, rng) else None)
+    steps, kinds = clock.added_to(steps, kinds, times)
+    n_episodes = max(LEAST_EPISODES, min(LEAST_STEPS // horizon, len(logged.firsts)))
     for _ in range(N_SIMULATORS // 2):
-        distinct, places = np.unique(blocks, return_inverse=True)
-        sides = rng.permutation(len(distinct))[places] % 2
+        sides = rng.permutation(blocks.max() + 1)[blocks] % 2
         for side in (0, sides.max()):
             rows = rng.permutation(np.flatnonzero(sides == side))[:MOST_ROWS]
             simulator = Simulator(Steps(*(column[rows] for column in steps)), kinds, rng)
-            starts = states[rng.permutation(logged.firsts)[np.arange(N_EPISODES) % len(logged.firsts)]]
-            totals, neighbours, far, n_unfinished = _play(simulator, choose, starts, horizon)
+            starts = states[rng.permutation(logged.firsts)[np.arange(n_episodes) % len(logged.firsts)]]
+            totals, neighbours, far, n_unfinished = _play(simulator, choose, starts, horizon, clock)
             returns.append(totals)
-            is_cut_short |= is_guessed and n_unfinished > N_EPISODES / 4
+            is_cut_short |= is_guessed and n_unfinished > n_episodes / 4
             uses, n_far = uses + np.bincount(rows[neighbours], minlength=len(log)), n_far + far
 
     means, far_share = np.mean(returns, axis=1), n_far / uses.sum()
     # Estimates from halves differ from the whole log's about as much as that differs from the truth.
-    chance = np.var(returns, axis=1, ddof=1).mean() / N_EPISODES
+    chance = np.var(returns, axis=1, ddof=1).mean() / n_episodes
     variance = max(means.var(ddof=1) - chance, 0) + chance / N_SIMULATORS
     # A step that the log does not cover could cost what a usual step earns, and so could the rest of its episode.
     step_size = max(logged.rewards.std(), np.abs(logged.rewards).mean() * logged.terminated.any())
@@ -87,23 +99,26 @@ def estimate_return(policy: Any, log: Any, *, horizon: int | None = None, confid
         warnings.warn(
             f"The policy outlasts the log's longest episode, so {horizon} steps count. Set `horizon`.", stacklevel=2
         )
-    value = float(means.mean())
-    return Estimate(value, float(value - width), float(value + width), float(uses.sum() ** 2 / (uses @ uses)))
+    value, effective_rows = float(means.mean()), float(uses.sum() ** 2 / (uses @ uses))
+    # A rare reward may be missing from both halves, or from the steps that were played.
+    length = uses.sum() / np.size(returns)
+    least, most = (UNSEEN_ROWS * (length * each - value) / effective_rows for each in reward_range(logged.rewards))
+    return Estimate(value, float(value - width + least), float(value + width + most), effective_rows)
 
 
 def _play(
-    simulator: Simulator, choose: Callable, states: np.ndarray, horizon: int
+    simulator: Simulator, choose: Callable, states: np.ndarray, horizon: int, clock: relevance.Clock
 ) -> tuple[np.ndarray, np.ndarray, int, int]:
     """Each episode's return, the logged steps that were used, how many were far, and how many episodes go on."""
     totals, alive, neighbours, n_far = np.zeros(len(states)), np.arange(len(states)), [], 0
-    for _ in range(horizon):
-        outcomes = simulator.step(states, choose(states))
+    for time in range(horizon):
+        outcomes = simulator.step(clock.beside(states, time), choose(states))
         totals[alive] += outcomes.rewards
         neighbours.append(outcomes.neighbours)
         n_far += int(outcomes.is_far.sum())
         if not len(alive := alive[~outcomes.terminated]):
             break
-        states = outcomes.states[~outcomes.terminated]
+        states = outcomes.states[~outcomes.terminated, : states.shape[1]]
     return totals, np.concatenate(neighbours), n_far, len(alive)
 
 
@@ -112,7 +127,8 @@ def _kinds(codec: ObservationCodec, dimensions: Dimensions) -> Kinds:
     is_amount = np.repeat([isinstance(leaf, spaces.Box) for leaf in leaves], [math.prod(leaf.shape) for leaf in leaves])
     # Between numbered states, one action says nothing about the next in number.
     are_amounts = np.logical_or(dimensions.is_binned, is_amount.any())
-    return Kinds(~np.append(is_amount, dimensions.is_binned), np.append(is_amount, are_amounts))
+    is_category = ~np.append(is_amount, dimensions.is_binned)
+    return Kinds(is_category, np.append(is_amount, are_amounts), np.ones(len(is_category)))
 
 
 def _on_numbers(policy: Any, codec: ObservationCodec, dimensions: Dimensions) -> Callable:

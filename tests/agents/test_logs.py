@@ -81,6 +81,8 @@ def via_csv(frame):
         lambda frame: frame.assign(terminated=frame.terminated.map({True: "Yes", False: "No"})),
         lambda frame: Log(frame.rename(columns={"action": "a", "terminated": "done"}), action="a", terminated="done"),
         lambda frame: polars.DataFrame(frame.to_dict("list")),
+        lambda frame: with_cell("mood", frame.mood[4].title() + " "),
+        lambda frame: frame.rename(columns={name: name.upper() for name in frame if name not in ("mood", "left")}),
         via_csv,
     ],
 )
@@ -104,7 +106,6 @@ def with_cell(column, value):
         (with_cell("left", "n/a"), "'left'.*'n/a' in row 4"),
         (with_cell("terminated", "maybe"), "'terminated'.*'maybe' in row 4"),
         (with_cell("step", 0), "Rows 3 and 4.*differ in column"),
-        (with_cell("mood", "Cold "), "'cold' and 'Cold '"),
         (shop().rename(columns={"terminated": "done"}), "'done'.*terminated='done'"),
         (shop().drop(columns="reward"), "no column 'reward'"),
         (shop().drop(columns="episode"), "needs a column 'episode'"),

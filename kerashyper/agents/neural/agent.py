@@ -1,15 +1,19 @@
 """The parameters and methods that agents with a network share."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import keras
 import numpy as np
+from tqdm.auto import tqdm
 
 from kerashyper import backend, checks
 from kerashyper.agents.agent import Agent
-from kerashyper.agents.hooks import Callback
+from kerashyper.agents.hooks import Callback, ProgressBar
 from kerashyper.agents.neural import offline
 from kerashyper.agents.neural.run import NeuralRun
 from kerashyper.envs.connection import Connection
@@ -139,12 +143,13 @@ class NeuralAgent(Agent[NeuralRun]):
         steps = checks.whole("steps", offline.DEFAULT_UPDATES if steps is None else steps, low=0)
         if log is not None and self._memory > 1:
             raise ValueError("`memory` is not for logs. Add the earlier observations as columns of their own.")
+        given = log
         if log is not None and afresh:
             has_env = self.env is not None and as_log(self.env) is None
             connection = self._connect(self.env) if has_env else Connection(None)
             task = Task.of(connection.env) if has_env else log.task()
             if saved := next(filter(None, (each.saved_run() for each in callbacks)), None):
-                self._resume(saved, connection, 1, task)
+                self._resume(saved, connection, 1, task, partial(_check_same_log, saved, log))
                 log, steps = None if self.state_.n_logged else log, max(steps - self.n_steps_, 0)
             else:
                 offline.store_log(run := self._new_run(task, checks.seed(self.random_state), log=log), log.transitions)
@@ -155,6 +160,8 @@ class NeuralAgent(Agent[NeuralRun]):
             if log is not None:
                 offline.store_log(self.state_, log.transitions)
             self.interrupted_ = False
+        if given is not None and any(isinstance(each, ProgressBar) for each in callbacks):
+            tqdm.write(given.described(self.state_.actions), file=sys.stderr)
         return self._train(steps, callbacks, is_offline=True)
 
     def _has_only_a_log(self) -> bool:
@@ -234,3 +241,11 @@ class NeuralAgent(Agent[NeuralRun]):
         """Where the weights are: `"cpu"`, `"gpu"` or another of the backend's devices."""
         with self._locks.acting:
             return backend.device_of(self.state_.learner.state.figures["loss"])
+
+
+def _check_same_log(path: Path, log: Log, saved: NeuralRun) -> None:
+    if not offline.has_stored(saved, log.transitions):
+        raise ValueError(
+            f"{path} holds a run on another log. Give each its own file, or to add this log to that run, use "
+            "kerashyper.load(path).partial_fit(log)."
+        )

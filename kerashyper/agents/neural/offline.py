@@ -54,8 +54,9 @@ def for_log(settings: Settings, log: Transitions, is_auto: bool, has_pictures: b
 
 def store_log(run: "NeuralRun", log: Transitions) -> None:
     """Everything is checked before anything changes. The log that was stored last is not stored again."""
-    if (digest := joblib.hash(log)) == run.log_digest:
+    if run.log_digest.endswith(digest := joblib.hash(log)):
         return
+    log = encoding.within(log, run.actions)
     replay, settings, count = run.replay, run.settings_now(), len(log.rewards)
     if count > replay.capacity:
         raise ValueError(f"The log has {count:,} transitions, but `buffer_size` is {replay.capacity:,}.")
@@ -66,8 +67,10 @@ def store_log(run: "NeuralRun", log: Transitions) -> None:
     steps = {"action": actions, "reward": log.rewards, "terminal": log.terminated, "perturbation": perturbations}
     rows = replay.extend(Stretch(observations, allowed, log.starts, log.arrivals, log.successors, steps))
     run.n_logged, run.return_spread = run.n_logged + count, spread_of_returns(log, settings.gamma)
+    run.logged_until = replay.n_steps
     run.start_reviews_again()
-    run.randomness, run.log_digest = randomness(run, log, observations), digest
+    run.randomness = randomness(run, log, observations)
+    run.log_digest += digest
     if run.calibrated:
         if run.scaler and sum(run.scaler.watch(extreme(observations[-1], axis=0)) for extreme in (np.min, np.max)):
             run.learner.freeze(run.scaler.arrays())
@@ -77,6 +80,11 @@ def store_log(run: "NeuralRun", log: Transitions) -> None:
         if settings.dueling:
             # The values then start at the right level, which they would take thousands of backups to reach.
             run.normalizer.level = float(log.returns_to_go(settings.gamma).mean()) * (1 - settings.gamma)
+
+
+def has_stored(run: "NeuralRun", log: Transitions) -> bool:
+    """A run that kept no digests, as after `forget`, is taken to have."""
+    return not run.log_digest or joblib.hash(log) in run.log_digest
 
 
 def randomness(run: "NeuralRun", log: Transitions, observations: Encoded) -> float:

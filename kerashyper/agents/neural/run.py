@@ -34,7 +34,7 @@ PIXEL_SAMPLE = 256
 DIVERGENCE_CHECK = 2000  # Updates between two looks at the loss, each of which waits for the device.
 _COUNTERS = (
     *("n_steps", "n_drawn", "updates_owed", "calibrated", "next_review_at", "next_greedy_at", "value_error"),
-    *("n_logged", "n_forgotten", "return_spread", "randomness", "typical_spread", "log_digest"),
+    *("n_logged", "n_forgotten", "return_spread", "randomness", "typical_spread", "log_digest", "logged_until"),
 )
 SCALE_SAMPLE = 100_000
 LEAST_REVIEW_PERIOD, REVIEWS_A_DOUBLING = 128, 20
@@ -77,6 +77,7 @@ class NeuralRun(Run):
         self._on_policy, self.value_error = deque[int](maxlen=4096 if parts[0].kind != "image" else 1024), 0.0
         self.n_drawn, self.updates_owed, self.calibrated = 0, 0.0, False
         self.n_logged, self.n_forgotten, self.log_digest = 0, 0, ""
+        self.logged_until = 0  # The serial of the newest logged step.
         self.return_spread, self.randomness, self.typical_spread = 1.0, 1.0, 0.0  # Of a log. See `offline`.
 
     @property
@@ -254,7 +255,7 @@ class NeuralRun(Run):
 
     def forget(self, keep: int) -> None:
         self.n_forgotten = max(self.replay.n_steps - keep, self.n_forgotten)
-        self.n_logged, self.log_digest = min(self.n_logged, self.n_remembered), ""
+        self.n_logged, self.log_digest = min(self.n_logged, max(self.logged_until - self.n_forgotten, 0)), ""
         self.start_reviews_again()
 
     def start_reviews_again(self) -> None:
