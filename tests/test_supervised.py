@@ -105,3 +105,31 @@ def test_scikit_learn_s_own_checks(estimator):
     results = check_estimator(estimator, on_fail=None)
     assert len(results) > 40
     assert {each["check_name"]: each["exception"] for each in results if each["status"] == "failed"} == {}
+
+
+def noisy_line(seed, n_rows):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-1, 1, (n_rows, 1))
+    return x, 2 * x[:, 0] + rng.normal(0, 0.5, n_rows)
+
+
+@pytest.mark.slow
+def test_error_bars_hold_from_six_rows():
+    shares = []
+    for seed in range(10):
+        x, y = noisy_line(seed, 206)
+        model = HypermodelRegressor(n_features=256, random_state=0).fit(x[:6], y[:6])
+        mean, std = model.predict(x[6:], return_std=True)
+        shares.append(np.mean(abs(y[6:] - mean) < 1.96 * np.hypot(std, model.noise_scale_)))
+    assert np.mean(shares) > 0.9
+    assert min(shares) > 0.6
+
+
+def test_copies_of_rows_change_nothing_and_repeats_by_chance_count():
+    x, y = noisy_line(0, 30)
+    rows = np.r_[0:30, 0:30, 0:7]
+    once, again = (HypermodelRegressor(n_features=256, random_state=0).fit(x[at], y[at]) for at in (rows[:30], rows))
+    np.testing.assert_array_equal(once.predict(x, return_std=True), again.predict(x, return_std=True))
+    groups, clicks = np.repeat([[0.0], [1.0]], 100, axis=0), np.r_[[1] * 11, [0] * 89, [1] * 80, [0] * 20]
+    model = HypermodelRegressor(n_features=256, random_state=0).fit(groups, clicks)
+    np.testing.assert_allclose(model.predict([[0], [1]]), [0.11, 0.8], atol=0.02)

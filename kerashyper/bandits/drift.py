@@ -5,6 +5,7 @@ import numpy as np
 WINDOWS = 16.0 * 4 ** np.arange(6)  # A large change shows in a short window, and a small one only in a long one.
 THRESHOLD = 5.0  # Standard errors.
 KEPT_SHARE = 0.1  # Of the window that showed the change. The posterior is then about as wide as the change is large.
+SUSPECT = 2.5  # Standard errors: as far as a batch of equal rewards can take a window in which all was well.
 PEAK_HALF_LIFE = 100_000
 
 
@@ -43,12 +44,17 @@ class DriftWatch:
         count, squares, total = sums[:, :1], sums[:, 1:2], sums[:, 2:3]
 
         error, noise, spread, peak = self.windows[seen].swapaxes(0, 1)
+        was_well = error >= -0.9 * SUSPECT * np.sqrt(noise + spread**2)
         decay = np.exp(-count / WINDOWS)
         error = decay * error + total
         # This mix of the observed and the expected squares keeps z's tails thin for skewed rewards (Delyon, 2009).
         noise = decay**2 * noise + (squares + 2 * count * np.maximum(variances, variances[-1])) / 3
         spread = decay * spread + np.linalg.norm(sums[:, 3:], axis=1, keepdims=True)
-        z = error / np.sqrt(noise + spread**2 + 1e-300)
+        deviation = np.sqrt(noise + spread**2 + 1e-300)
+        if len(rewards) > 1 and rewards.min() == rewards.max():
+            # That is how an outage looks, and it says nothing of which arm is best. The next batch has to agree.
+            error = np.where(was_well, np.maximum(error, -SUSPECT * deviation), error)
+        z = error / deviation
         # Where clicks are reported before the rows without one, each fall only undoes the rise before it.
         peak = np.maximum(z, peak * 0.5 ** (count / PEAK_HALF_LIFE))
         self.windows[seen] = np.stack([error, noise, spread, peak], axis=1)

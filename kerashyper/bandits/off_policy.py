@@ -80,12 +80,12 @@ def estimate_value(
         terms = mean + weights * (rewards - mean) / weights.mean()
     else:
         terms = weights * rewards
-    # A rare reward may not have come yet, and the terms then understate their spread. One more row, with the highest
-    # reward or the lowest, allows for that, as in Clopper and Pearson's interval.
-    weight = weights @ weights / weights.sum()
-    least, most = (terms.mean() + weight * (each - terms.mean()) for each in reward_range(rewards))
-    low, high = _interval(np.append(terms, least), quantile)[0], _interval(np.append(terms, most), quantile)[1]
-    estimate = Estimate(float(terms.mean()), low, high, float(weights.sum() ** 2 / (weights @ weights)))
+    mean, effective_rows = float(terms.mean()), float(weights.sum() ** 2 / (weights @ weights))
+    low, high = _interval(terms, quantile)
+    # A reward that none of n rows had may still have a chance of about 3 / n, and the terms then show no spread.
+    unseen = min(-math.log(norm.sf(quantile)) / effective_rows, 1)
+    least, most = (mean + unseen * (each - mean) for each in reward_range(rewards))
+    estimate = Estimate(mean, min(low, least), max(high, most), effective_rows)
     return _allowing_for_gaps(estimate, weights, rewards, quantile)
 
 

@@ -1,5 +1,6 @@
 """Which of a log's columns, and whether the time, bear on its rewards. The others spoil the search for like steps."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,9 @@ from scipy import stats
 
 from kerashyper.logs.simulator import Kinds, Simulator, Steps
 
-# A column with no sign of an effect still breaks ties, so that a large log makes up for one that was missed.
-IRRELEVANT_WEIGHT = 0.1
 N_BINS, MOST_CODES, LEVEL = 5, 20, 1e-3
 MOST_ROWS, MOST_CHECKED, MOST_WIDTH = 50_000, 5000, 64
+MOST_PAIRED = 24  # Columns, up to which each pair is checked for an effect that neither has alone.
 LEAST_EFFECT = 0.03  # Of the time, as a share of all that the rewards or the ends vary by.
 
 
@@ -24,16 +24,22 @@ def weights(steps: Steps, blocks: np.ndarray) -> np.ndarray:
     steps, blocks = Steps(*(column[rows] for column in steps)), blocks[rows]
     actions = _binned(steps.actions[:, 0], 2)
     groups = [_binned(column, N_BINS) for column in steps.states.T]
+    is_high = steps.states > steps.states.mean(axis=0)
     changes = (steps.next_states - steps.states) * ~steps.terminated[:, None]
     is_relevant, targets = np.zeros(width, bool), [steps.rewards, steps.terminated.astype(float)]
-    for target in targets:
+    for number, target in enumerate(targets):
         # Its effect may differ with the action.
         errors = target - (np.bincount(actions, target) / np.bincount(actions))[actions]
         for at in np.flatnonzero(~is_relevant):
             if any(_differs(errors, each, blocks) for each in (groups[at], groups[at] * MOST_CODES + actions)):
                 is_relevant[at] = True
                 targets.append(changes[:, at])
-    return np.append(np.where(is_relevant, 1, IRRELEVANT_WEIGHT), np.ones(n_actions))
+        for pair in map(list, itertools.combinations(range(width), 2) if number < 2 and width <= MOST_PAIRED else ()):
+            agree = is_high[:, pair[0]] == is_high[:, pair[1]]
+            if not is_relevant[pair].all() and _differs(errors, 2 * actions + agree, blocks, LEVEL / width**2):
+                is_relevant[pair] = True
+                targets.extend(changes[:, pair].T)
+    return np.append(is_relevant, np.ones(n_actions))
 
 
 def time_matters(steps: Steps, kinds: Kinds, times: np.ndarray, blocks: np.ndarray, rng: np.random.Generator) -> bool:
@@ -80,7 +86,7 @@ def _binned(column: np.ndarray, n_bins: int) -> np.ndarray:
     return pd.factorize(np.searchsorted(np.quantile(column, np.arange(1, n_bins) / n_bins), column))[0]
 
 
-def _differs(errors: np.ndarray, groups: np.ndarray, blocks: np.ndarray) -> bool:
+def _differs(errors: np.ndarray, groups: np.ndarray, blocks: np.ndarray, level: float = LEVEL) -> bool:
     """A chi-squared test that each group's mean error is 0, which allows for errors in one block being alike."""
     groups = pd.factorize(groups)[0]
     places, pairs = pd.factorize(blocks * (groups.max() + 1) + groups)
@@ -88,4 +94,4 @@ def _differs(errors: np.ndarray, groups: np.ndarray, blocks: np.ndarray) -> bool
     # A group that has had none of a rare reward shows too small a variance of its own.
     variances = np.maximum(np.bincount(owners, sums**2), np.bincount(groups) * errors.var())
     statistic = np.sum(np.bincount(owners, sums) ** 2 / (variances + 1e-20))
-    return bool(statistic > stats.chi2.isf(LEVEL, len(variances)))
+    return bool(statistic > stats.chi2.isf(level, len(variances)))

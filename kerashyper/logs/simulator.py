@@ -8,6 +8,7 @@ import numpy as np
 N_FEATURES, PENALTY, N_NEIGHBOURS = 256, 0.01, 5
 MOST_ALIKE = 0.5  # If a larger share of the rewards are one number, the others are events, and are not smoothed.
 CATEGORY_DISTANCE, TIE_DISTANCE = 2.0, 0.02
+BLUR, FEW_VALUES = 0.25, 20  # In standard deviations.
 FAR_QUANTILE, FAR_FACTOR, NEVER_FAR = 0.99, 1.5, 0.3
 
 
@@ -24,7 +25,7 @@ class Kinds(NamedTuple):
 
     is_category: np.ndarray
     is_amount: np.ndarray  # A discrete action is both, since neighbouring choices are often alike but need not be.
-    weights: np.ndarray  # How much it counts towards the distance between two steps.
+    weights: np.ndarray  # 1, or 0 if it is left out of the distance between two steps.
 
 
 class Outcomes(NamedTuple):
@@ -64,8 +65,13 @@ class Simulator:
         seen = np.concatenate([steps.states, steps.next_states])
         self._bounds, self._is_whole = (seen.min(axis=0), seen.max(axis=0)), ~(seen % 1).any(axis=0)
 
+        # A trait that stays fixed would keep finding the steps of one logged episode, and so repeat its luck.
+        is_trait = ~changes[~steps.terminated].any(axis=0) & (~steps.terminated).any()
+        is_trait &= [len(np.unique(column)) > FEW_VALUES for column in steps.states.T]
+        blurs = BLUR * np.pad(is_trait, (0, rows.shape[1] - width)) * kinds.weights
+        self._blurs = np.pad(blurs[kinds.is_amount], (0, x.shape[1] - kinds.is_amount.sum()))
         self._finder = NearestNeighbors(n_neighbors=min(N_NEIGHBOURS, len(x))).fit(self._untied(x))
-        distances = self._finder.kneighbors(self._untied(x[:1000]))[0][:, min(1, len(x) - 1)]
+        distances = self._nearest(x[:1000])[0][:, min(1, len(x) - 1)]
         self._far = max(FAR_FACTOR * np.quantile(distances, FAR_QUANTILE), NEVER_FAR)
 
     def _inputs(self, rows: np.ndarray) -> np.ndarray:
@@ -84,9 +90,13 @@ class Simulator:
         """A random column has equal rows found equally often."""
         return np.column_stack([x, TIE_DISTANCE * self._rng.random(len(x))])
 
+    def _nearest(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        blurred = x + self._blurs * self._rng.standard_normal(x.shape) if self._blurs.any() else x
+        return self._finder.kneighbors(self._untied(blurred))
+
     def step(self, states: np.ndarray, actions: np.ndarray) -> Outcomes:
         steps, x = self._steps, self._inputs(np.column_stack([states, actions]))
-        distances, found = self._finder.kneighbors(self._untied(x))
+        distances, found = self._nearest(x)
         # One that is much further than the nearest, as with another action, is not worth its variety.
         n_near = (distances <= 2 * distances[:, :1] + TIE_DISTANCE).sum(axis=1)
         neighbours = found[np.arange(len(x)), self._rng.integers(n_near)]

@@ -20,7 +20,7 @@ from kerashyper.logs.log import as_log
 from kerashyper.logs.simulator import Kinds, Simulator, Steps
 
 N_SIMULATORS, LEAST_EPISODES, LEAST_STEPS = 8, 48, 4000  # Each plays at least so many of both, if the log has them.
-UNSEEN_ROWS = 1.5  # With an extreme reward, that the interval allows for on each side.
+UNSEEN_ROWS = 2.5  # With an extreme reward, that the interval allows for on each side.
 MOST_ROWS, MOST_WIDTH, MOST_STEPS = 25_000, 1000, 10_000
 FAR_SHARE = 0.05
 
@@ -40,7 +40,8 @@ def estimate_return(policy: Any, log: Any, *, horizon: int | None = None, confid
     """
     if (log := as_log(given := log)) is None:
         raise TypeError(f"`log` must be a table or a kerashyper.Log. Received: {given!r:.200}")
-    quantile = stats.t.ppf(0.5 + checks.number("confidence", confidence, 0.5, 0.9999) / 2, N_SIMULATORS - 1)
+    # The two halves of a split mirror each other, so each split gives one degree of freedom.
+    quantile = stats.t.ppf(0.5 + checks.number("confidence", confidence, 0.5, 0.9999) / 2, N_SIMULATORS // 2)
     task = (policy.observation_space_, policy.action_space_) if hasattr(policy, "predict") else log.task()[:2]
     codec, actions, logged = ObservationCodec(task[0]), action_codec(task[1]), log.transitions
     # If the longest episode ended by itself, the log does not show the time limit.

@@ -157,3 +157,13 @@ def test_a_narrow_sparse_matrix_gives_what_the_dense_one_does():
         LinearHyperBandit(3).fit(form(x), arms, rewards).q_values(x)[0] for form in (sparse.csr_matrix, pd.DataFrame)
     ]
     np.testing.assert_allclose(*means)
+
+
+@pytest.mark.parametrize(("n_lost", "n_changes"), [(1, 0), (2, 1)])
+def test_one_batch_of_zeros_is_an_outage_and_a_second_is_a_change(n_lost, n_changes):
+    rng, bandit = np.random.default_rng(0), LinearHyperBandit(3, random_state=0)
+    for hour in range(40 + n_lost + 10):
+        arms = bandit.act(contexts := rng.normal(size=(200, 2)))
+        is_lost = 40 <= hour < 40 + n_lost
+        bandit.partial_fit(contexts, arms, (rng.random(200) < 0.3 + 0.1 * arms) & (not is_lost))
+    assert len(bandit.changes_) == n_changes

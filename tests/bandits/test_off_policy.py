@@ -68,3 +68,11 @@ def test_choices_that_the_log_never_made_widen_the_interval():
 def test_a_faulty_log_or_policy_is_refused(policy, propensities, message):
     with pytest.raises(ValueError, match=message):
         estimate_value(policy, None, ["a", "b"], [1, 0], propensities)
+
+
+def test_an_arm_with_no_click_in_300_rows_may_still_have_one_in_a_hundred():
+    arms, clicks = np.arange(600) % 2, np.arange(600) == 1
+    estimate = estimate_value(0, None, arms, clicks, [0.5] * 600, method="ips")
+    assert estimate[:3] == (0, 0, pytest.approx(np.log(20) / 300))
+    with pytest.warns(UserWarning, match="Every reward in the log is 0"):
+        assert estimate_value(0, None, arms, 0 * clicks, [0.5] * 600).high == pytest.approx(np.log(20) / 300)

@@ -7,9 +7,16 @@ import pandas as pd
 import polars
 import pyarrow
 import pytest
-from sklearn.compose import make_column_transformer
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    KBinsDiscretizer,
+    OneHotEncoder,
+    SplineTransformer,
+    StandardScaler,
+)
 
 import kerashyper
 from kerashyper import LinearHyperBandit
@@ -84,6 +91,23 @@ def test_a_transformer_is_fitted_once_and_saved(kind):
     assert loaded.act(frame[:1]) == bandit.act(frame[:1])
     with pytest.raises(ValueError, match="too few rows"):
         kind(3, transformer=given).act(frame[:1])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "transformer",
+    [
+        SimpleImputer(),
+        KBinsDiscretizer(),
+        SplineTransformer(),
+        make_column_transformer((StandardScaler(), make_column_selector(dtype_include=np.number))),
+    ],
+)
+def test_scikit_learn_s_transformers_load_as_they_were_saved(transformer):
+    table = pd.DataFrame({"x": np.linspace(0, 1, 40)})
+    bandit = LinearHyperBandit(2, transformer=transformer).fit(table, [0, 1] * 20, table.x)
+    bandit.save("bandit.kh")
+    np.testing.assert_allclose(kerashyper.load("bandit.kh").q_values(table), bandit.q_values(table))
 
 
 def test_texts_go_through_a_hashing_transformer():

@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from mlflow import MlflowClient
@@ -64,3 +65,20 @@ def test_an_agent_is_tuned_on_a_log():
     tuned = here(HyperFQI(), shop(100), trials=2, seeds=1, steps=640)
     assert tuned.scores[0] == pytest.approx(9, abs=0.5)
     assert len(tuned.estimator.state_.replay) == 300
+
+
+def test_envs_from_one_factory_and_two_lambdas_are_other_searches():
+    def maker(name):
+        return lambda: gymnasium.make(name)
+
+    pairs = [
+        (maker("FrozenLake-v1"), maker("CartPole-v1")),
+        (lambda: gymnasium.make("FrozenLake-v1"), lambda: gymnasium.make("CartPole-v1")),
+    ]
+    for number, (first, second) in enumerate(pairs):
+        options = {"trials": 1, "steps": 8, "seeds": 1, "workers": 1, "name": str(number), "verbose": False}
+        with ThreadPoolExecutor(1) as pool:
+            for _ in range(2):
+                assert len(tune(HyperFQI(first), executor=pool, **options).trials) == 1
+            with pytest.raises(ValueError, match="another task"):
+                tune(HyperFQI(second), executor=pool, **options)
