@@ -128,6 +128,8 @@ class MLflowLogger(Callback):
         assert self._writer
         self._add_points(agent)
         self._write()
+        if agent.settings_.get("stride") not in (None, "auto", 1):  # It is measured after the run has begun.
+            self._send(self._writer.describe, {name: _params(agent)[name] for name in ("stride", "gamma")}, {})
         if self.log_agent:
             self._upload("agent.kh", partial(agent.save, replay=False))
         self._send(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recipes import campaigns, error_bars, joint_loss, logs
+from recipes import campaigns, error_bars, intervals, joint_loss, logs
 
 
 def test_rows_to_learn_by_hand():
@@ -39,6 +39,13 @@ def test_joint_loss_rewards_models_that_are_wrong_together():
     assert list(joint_loss.log_losses(logits, np.zeros(4, int), 0).values()) == pytest.approx([math.log(2)] * 3)
     joint_loss.main(["--tables", "wine", "--seeds", "0", "--steps", "100"])
     assert pd.read_csv("runs/joint_loss.csv").marginal.max() < math.log(3)
+
+
+def test_intervals_narrow_as_the_log_grows():
+    intervals.main(["--families", "tidy", "--seeds", "0"])
+    few, many = pd.read_csv("runs/intervals/results.csv").sort_values("rows").itertuples()
+    assert many.return_width < few.return_width / 1.5
+    assert abs(many.return_error) < 0.1 > abs(many.value_error)
 
 
 def test_logs_runs_every_part():
