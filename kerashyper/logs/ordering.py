@@ -66,11 +66,15 @@ def gaps(steps: pd.Series, ranks: np.ndarray, episodes: np.ndarray) -> np.ndarra
     is_shared = starts_together or 2 * ranks.max() < len(ranks)
     if is_shared and 1 - skips.sum() / is_inside.sum() >= (COUNTER_SHARE if starts_together else CALENDAR_SHARE):
         found |= skips
-    if steps.dtype.kind in "iuf" and steps.min() in (0, 1):
-        # A number that no episode has is still missing from a count, unless many episodes jump over it alike.
+    if steps.dtype.kind in "iuf":
+        # A tick that no episode has is still missing from an even clock, unless many episodes jump over it alike.
         strides = np.diff(steps.to_numpy(float))
-        if np.mean(strides[is_inside] == 1) >= COUNTER_SHARE:
-            jumps = is_inside & ~skips & (strides >= 2)
+        usual = np.median(strides[is_inside])
+        share = np.mean(np.isclose(strides[is_inside], usual))
+        # Other numbers that go up by 1 may be dates such as 20240131, or row numbers.
+        is_count = usual == 1 and steps.min() in (0, 1) and share >= COUNTER_SHARE
+        if is_count or (usual != 1 and share >= CALENDAR_SHARE):
+            jumps = is_inside & (strides >= 1.5 * usual)
             found |= jumps & (np.bincount(ranks[:-1], jumps)[ranks[:-1]] <= FEW_JUMPS)
     return np.append(found, False)
 

@@ -56,7 +56,7 @@ class Simulator:
         self._phases = rng.uniform(0, 2 * np.pi, N_FEATURES).astype(np.float32)
 
         changes = (steps.next_states - steps.states) * kinds.is_amount[:width]
-        targets, features = np.column_stack([changes, steps.rewards]), self._features(x)
+        targets, features = np.column_stack([changes, steps.rewards]), self._features(x, rows)
         usable = ~steps.terminated if (~steps.terminated).any() else slice(None)  # An end has no next state.
         own = features[usable]
         self._weights = np.linalg.solve(own.T @ own + PENALTY * np.eye(own.shape[1]), own.T @ targets[usable])
@@ -66,8 +66,8 @@ class Simulator:
         self._bounds, self._is_whole = (seen.min(axis=0), seen.max(axis=0)), ~(seen % 1).any(axis=0)
 
         # A trait that stays fixed would keep finding the steps of one logged episode, and so repeat its luck.
-        is_trait = ~changes[~steps.terminated].any(axis=0) & (~steps.terminated).any()
-        is_trait &= [len(np.unique(column)) > FEW_VALUES for column in steps.states.T]
+        self._is_fixed = (steps.next_states == steps.states)[usable].all(axis=0) & (~steps.terminated).any()
+        is_trait = self._is_fixed & [len(np.unique(column)) > FEW_VALUES for column in steps.states.T]
         blurs = BLUR * np.pad(is_trait, (0, rows.shape[1] - width)) * kinds.weights
         self._blurs = np.pad(blurs[kinds.is_amount], (0, x.shape[1] - kinds.is_amount.sum()))
         self._finder = NearestNeighbors(n_neighbors=min(N_NEIGHBOURS, len(x))).fit(self._untied(x))
@@ -82,9 +82,11 @@ class Simulator:
             pieces.append(length * table[np.where(codes[places] == rows[:, at], places, -1)])
         return np.column_stack(pieces)
 
-    def _features(self, x: np.ndarray) -> np.ndarray:
+    def _features(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """A column that is left out of distances is still regressed on, since the policy may read it."""
+        others = ((rows - self._centre) / self._spread)[:, self._kinds.is_amount & (self._kinds.weights == 0)]
         waves = np.cos(x.astype(np.float32) @ self._frequencies + self._phases) * math.sqrt(2 / N_FEATURES)
-        return np.column_stack([np.full(len(x), 10.0), x, waves])
+        return np.column_stack([np.full(len(x), 10.0), x, others, waves])
 
     def _untied(self, x: np.ndarray) -> np.ndarray:
         """A random column has equal rows found equally often."""
@@ -95,15 +97,17 @@ class Simulator:
         return self._finder.kneighbors(self._untied(blurred))
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> Outcomes:
-        steps, x = self._steps, self._inputs(np.column_stack([states, actions]))
+        steps, rows = self._steps, np.column_stack([states, actions])
+        x = self._inputs(rows)
         distances, found = self._nearest(x)
         # One that is much further than the nearest, as with another action, is not worth its variety.
         n_near = (distances <= 2 * distances[:, :1] + TIE_DISTANCE).sum(axis=1)
         neighbours = found[np.arange(len(x)), self._rng.integers(n_near)]
-        outcomes = self._features(x) @ self._weights + self._residuals[neighbours]
+        outcomes = self._features(x, rows) @ self._weights + self._residuals[neighbours]
         moved = np.where(
             self._kinds.is_amount[: states.shape[1]], states + outcomes[:, :-1], steps.next_states[neighbours]
         )
+        moved = np.where(self._is_fixed, states, moved)
         moved = np.where(self._is_whole, np.floor(moved + self._rng.uniform(0.01, 0.99, moved.shape)), moved)
         rewards = outcomes[:, -1].clip(steps.rewards.min(), steps.rewards.max())
         rewards = rewards if self._is_smooth else steps.rewards[neighbours]

@@ -68,8 +68,8 @@ def estimate_return(policy: Any, log: Any, *, horizon: int | None = None, confid
     blocks = logged.episodes if len(logged.returns) >= 20 else np.arange(len(log)) * min(100, len(log)) // len(log)
     blocks = np.unique(blocks, return_inverse=True)[1]
     kinds = kinds._replace(weights=relevance.weights(steps, blocks))
-    times, last = logged.starts - logged.firsts[logged.episodes], int(logged.lengths.max()) - 1
-    clock = relevance.Clock(last if relevance.time_matters(steps, kinds, times, blocks, rng) else None)
+    times = logged.starts - logged.firsts[logged.episodes]
+    clock = relevance.Clock(int(times.max()) if relevance.time_matters(steps, kinds, times, blocks, rng) else None)
     steps, kinds = clock.added_to(steps, kinds, times)
     n_episodes = max(LEAST_EPISODES, min(LEAST_STEPS // horizon, len(logged.firsts)))
     for _ in range(N_SIMULATORS // 2):

@@ -85,8 +85,8 @@ def _is_date(text: str) -> bool:
 
 
 def _is_figures(text: str) -> bool:
-    """One number with any signs round it. A range, such as 18-24, is a category."""
-    return bool(re.fullmatch(r"\W*\d[\d.,'\s]*\W*", text))
+    """One number with any signs round it. A range, such as 18-24 or <5, is a category."""
+    return bool(re.fullmatch(r"[^\w<>≤≥]*\d[\d.,'\s]*\W*", text))
 
 
 def plain_form(text: str) -> str:

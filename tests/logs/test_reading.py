@@ -53,7 +53,7 @@ def test_days_as_numbers_and_row_numbers_lose_nothing_and_missing_steps_are_stil
     days = pd.date_range("2024-01-27", periods=40).strftime("%Y%m%d").astype(int).to_numpy()
     for steps in (days[table.step], days[table.step + table.episode], table.step * 30 + table.episode):
         assert as_set(Log(table.assign(step=steps))) == as_set(Log(table))
-    for steps in (table.step, days[table.step], table.step**2):
+    for steps in (table.step, days[table.step], table.step**2, table.step * 3600 + table.episode * 100_003):
         assert len(Log(table.assign(step=steps).drop(index=[3, 12]))) == 240 - 4
 
 
