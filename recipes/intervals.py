@@ -94,7 +94,7 @@ def intervals(family: Family, n_episodes: int, seed: int) -> dict[str, float]:
         log = Log(table.drop(columns="expected"))
         of_return = estimate_return(lambda seen: offers(seen["interest"]), log, horizon=LENGTH)
         of_value = estimate_value(offers(table.interest), contexts, table.action, table.reward, [0.5] * len(table))
-    figures = {}
+    figures: dict[str, float] = {}
     for name, estimate, truth in (("return", of_return, true_return(family)), ("value", of_value, true_value)):
         figures[f"{name}_held"] = int(estimate.low <= truth <= estimate.high)
         figures[f"{name}_width"] = float((estimate.high - estimate.low) / truth)
