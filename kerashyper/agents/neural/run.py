@@ -74,7 +74,8 @@ class NeuralRun(Run):
         self.explorer = Explorer(self.replay, self.actions) if settings.patience else None
         self.next_review_at = self.next_greedy_at = 0
         # The serials of the newest steps that followed the values, on which their error is measured.
-        self._on_policy, self.value_error = deque[int](maxlen=4096 if parts[0].kind != "image" else 1024), 0.0
+        self._on_policy = deque[int](maxlen=min(4096 if parts[0].kind != "image" else 1024, settings.buffer_size))
+        self.value_error = 0.0
         self.n_drawn, self.updates_owed, self.calibrated = 0, 0.0, False
         self.n_logged, self.n_forgotten, self.log_digest = 0, 0, ""
         self.logged_until = 0  # The serial of the newest logged step.
