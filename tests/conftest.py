@@ -48,6 +48,9 @@ FULL = re.compile(
             r"experiments/test_tuning|a_damaged_file|batch_statistics_move|nothing_between_steps.*DQN|ctrl_c_saves",
             r"sigterm_leaves|frames_on_the_device|keep_no_memory|in_any_units|dense_noisy_costs|is_tuned_on_a_log",
             r"baselines_learn_from_a_log|training_in_pieces|never_varies.*\(6, 6|values_of_the_ensembles",
+            r"backends_agree_after_ten|process_on_another_backend|optimism_does_not_run_away|four_processes_can_create",
+            r"where_kerashyper_is_not_installed|auto_takes_more_emulators|deep_sea_resumes_into|an_async_atari_env",
+            r"test_learns_from_pixels|each_dimension_is_learnt|exports_its_averaged_weights",
         ]
     )
 )

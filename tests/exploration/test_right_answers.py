@@ -107,7 +107,9 @@ def test_a_point_is_placed_well_though_the_observation_never_varies(space):
 
 def test_the_deviation_covers_the_error_of_a_value_that_has_not_converged():
     def make():
-        return gymnasium.wrappers.TimeLimit(Rule(lambda state, *_: (1, 50.0 * (state == 0)), 2), 20)
+        # With a second action later on, the residuals of the two could cancel.
+        rule = Rule(lambda state, *_: (1, 50.0 * (state == 0)), 2, lambda *_: np.array([1, 0]))
+        return gymnasium.wrappers.TimeLimit(rule, 20)
 
     # The first step pays 50 and no other pays. A target that never moves leaves every later value wrong.
     means, deviations = trained(make, 2000, target_period=10**6, n_step=1, reward_scale=100.0, prior_scale=3).q_values(
@@ -120,7 +122,7 @@ def test_the_deviation_covers_the_error_of_a_value_that_has_not_converged():
 @pytest.mark.parametrize("way", ["mixed", "picture", "joystick"])
 def test_the_spread_finds_a_disguised_treasure(way):
     found = [
-        max(trained(disguised("Sea", way, 7), 4000, updates_per_step=0.1, prior_scale=scale).history_["return"]) > 0.9
+        max(trained(disguised("Sea", way, 7), 6000, updates_per_step=0.1, prior_scale=scale).history_["return"]) > 0.9
         for scale in (0.5, 0)
     ]
     assert found == [True, False]
