@@ -61,7 +61,7 @@ class Simulator:
         own = features[usable]
         self._weights = np.linalg.solve(own.T @ own + PENALTY * np.eye(own.shape[1]), own.T @ targets[usable])
         self._residuals = targets - features @ self._weights
-        self._is_smooth = np.unique(steps.rewards, return_counts=True)[1].max() <= MOST_ALIKE * len(rows)
+        self._is_smooth = not are_events(steps.rewards)
         seen = np.concatenate([steps.states, steps.next_states])
         self._bounds, self._is_whole = (seen.min(axis=0), seen.max(axis=0)), ~(seen % 1).any(axis=0)
 
@@ -114,6 +114,10 @@ class Simulator:
         return Outcomes(
             moved.clip(*self._bounds), rewards, steps.terminated[neighbours], neighbours, distances[:, 0] > self._far
         )
+
+
+def are_events(rewards: np.ndarray) -> bool:
+    return bool(np.unique(rewards, return_counts=True)[1].max() > MOST_ALIKE * len(rewards))
 
 
 def _directions(column: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ from kerashyper.envs.observations import ObservationCodec
 from kerashyper.estimates import Estimate, reward_range
 from kerashyper.logs import encoding, relevance
 from kerashyper.logs.log import as_log
-from kerashyper.logs.simulator import Kinds, Simulator, Steps
+from kerashyper.logs.simulator import Kinds, Simulator, Steps, are_events
 
 N_SIMULATORS, LEAST_EPISODES, LEAST_STEPS = 8, 48, 4000  # Each plays at least so many of both, if the log has them.
 UNSEEN_ROWS = 2.5  # With an extreme reward, that the interval allows for on each side.
@@ -102,8 +102,12 @@ def estimate_return(policy: Any, log: Any, *, horizon: int | None = None, confid
         )
     value, effective_rows = float(means.mean()), float(uses.sum() ** 2 / (uses @ uses))
     # A rare reward may be missing from both halves, or from the steps that were played.
+    # Rewards that vary from step to step say more of the state, so only those near the policy's steps count.
+    possible, n_rows = logged.rewards, effective_rows
+    if not are_events(possible):
+        possible, n_rows = possible[uses > 0], float(np.count_nonzero(uses))
     length = uses.sum() / np.size(returns)
-    least, most = (UNSEEN_ROWS * (length * each - value) / effective_rows for each in reward_range(logged.rewards))
+    least, most = (UNSEEN_ROWS * (length * each - value) / n_rows for each in reward_range(possible))
     return Estimate(value, float(value - width + least), float(value + width + most), effective_rows)
 
 
