@@ -32,12 +32,8 @@ def _checked(name: str, value: object, check: Callable) -> object:
     return check(name, value)
 
 
-def _auto_or_positive(name: str, value: Any) -> str | float:
-    return checks.choice(name, value, ["auto"]) if isinstance(value, str) else checks.positive(name, value)
-
-
-def _auto_or_whole(name: str, value: Any, high: int) -> str | int:
-    return checks.choice(name, value, ["auto"]) if isinstance(value, str) else checks.whole(name, value, high=high)
+def _auto_or(check: Callable, name: str, value: Any, **limits: Any) -> Any:
+    return checks.choice(name, value, ["auto"]) if isinstance(value, str) else check(name, value, **limits)
 
 
 @dataclass(frozen=True)
@@ -76,7 +72,7 @@ class Settings:
     sparse_updates: bool = _setting(False, checks.flag, fixed=True)
     scale_observations: bool = _setting(False, checks.flag, fixed=True)
     scale_prior: bool = _setting(False, checks.flag, fixed=True)
-    reward_scale: str | float = _setting(1.0, _auto_or_positive, fixed=True)
+    reward_scale: str | float = _setting(1.0, partial(_auto_or, checks.positive), fixed=True)
     clip_rewards: bool = _setting(False, checks.flag, fixed=True)
     life_loss_is_terminal: bool = _setting(False, checks.flag, fixed=True)
     mixed_precision: bool = _setting(False, checks.flag, fixed=True)
@@ -88,7 +84,7 @@ class Settings:
     channels_first: bool = _setting(False, checks.flag, fixed=True)
     replay_on_device: bool = _setting(False, checks.flag, fixed=True)
     patience: float = _setting(0.0, checks.number)
-    stride: str | int = _setting(1, _auto_or_whole, fixed=True, high=MOST_STRIDE)
+    stride: str | int = _setting(1, partial(_auto_or, checks.whole), fixed=True, high=MOST_STRIDE)
     advantage_learning: float = _setting(0.0, checks.number, fixed=True, high=0.99)
     fourier_features: int = _setting(0, checks.whole, fixed=True, low=0, high=4096)
     shift: int = _setting(0, checks.whole, low=0, high=100)

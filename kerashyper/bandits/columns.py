@@ -129,7 +129,8 @@ class Columns:
         positions = {name: at for at, name in enumerate(_names(frame, self.what))}
         wanted = [schema.spelt_as(name, positions) for name in self.names]
         missing = [name for name in wanted if name not in positions]
-        extra = [name for name in positions if name not in wanted]
+        matched = set(wanted)
+        extra = [name for name in positions if name not in matched]
         if missing or extra:
             faults = [
                 f"{kind} columns {found}" for kind, found in (("lacks the", missing), ("has new", extra)) if found

@@ -44,7 +44,6 @@ class DriftWatch:
         count, squares, total = sums[:, :1], sums[:, 1:2], sums[:, 2:3]
 
         error, noise, spread, peak = self.windows[seen].swapaxes(0, 1)
-        was_well = error >= -0.9 * SUSPECT * np.sqrt(noise + spread**2)
         decay = np.exp(-count / WINDOWS)
         error = decay * error + total
         # This mix of the observed and the expected squares keeps z's tails thin for skewed rewards (Delyon, 2009).
@@ -53,6 +52,8 @@ class DriftWatch:
         deviation = np.sqrt(noise + spread**2 + 1e-300)
         if len(rewards) > 1 and rewards.min() == rewards.max():
             # That is how an outage looks, and it says nothing of which arm is best. The next batch has to agree.
+            last_error, last_noise, last_spread, _ = self.windows[seen].swapaxes(0, 1)
+            was_well = last_error >= -0.9 * SUSPECT * np.sqrt(last_noise + last_spread**2)
             error = np.where(was_well, np.maximum(error, -SUSPECT * deviation), error)
         z = error / deviation
         # Where clicks are reported before the rows without one, each fall only undoes the rise before it.

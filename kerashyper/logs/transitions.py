@@ -69,13 +69,10 @@ class Transitions(NamedTuple):
         )
 
     def of_episodes(self, is_kept: np.ndarray) -> "Transitions":
-        kept = np.flatnonzero(is_kept[self.episodes])
-        return self._replace(
-            **{name: getattr(self, name)[kept] for name in ("starts", "arrivals", "rewards", "terminated")},
+        steps = self.without(~is_kept[self.episodes])
+        return steps._replace(
             **{name: getattr(self, name)[is_kept] for name in ("firsts", "returns", "lengths")},
-            successors=np.arange(len(kept)) + self.successors[kept] - kept,
-            actions={name: column[kept] for name, column in self.actions.items()},
-            episodes=(np.cumsum(is_kept) - 1)[self.episodes[kept]],
+            episodes=(np.cumsum(is_kept) - 1)[steps.episodes],
         )
 
     def without(self, is_dropped: np.ndarray) -> "Transitions":

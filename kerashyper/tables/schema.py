@@ -3,7 +3,7 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any, Literal
 
 import numpy as np
@@ -95,9 +95,9 @@ def plain_form(text: str) -> str:
     return text.casefold() if len(text) > 1 else text
 
 
-def spelt_as(wanted: Any, names: Iterable[Any]) -> Any:
+def spelt_as(wanted: Any, names: Collection[Any]) -> Any:
     """The one of `names` that is `wanted`, but perhaps for case and spaces; or else `wanted` itself."""
-    if not isinstance(wanted, str) or wanted in (names := list(names)):
+    if not isinstance(wanted, str) or wanted in names:
         return wanted
     alike = [name for name in names if isinstance(name, str) and plain_form(name) == plain_form(wanted)]
     return alike[0] if len(alike) == 1 else wanted
