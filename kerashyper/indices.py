@@ -76,13 +76,16 @@ class IndexStream:
         self._distribution, self._seed = distribution, seed
         self._key: tuple[int, int] | None = None
 
-    def at(self, number: int, count: int) -> np.ndarray:
-        """Return indices of shape (count, 1 + dim)."""
-        block, position = divmod(number, self.BLOCK)
-        if self._key != (block, count):
+    def at(self, first: int, count: int, width: int) -> np.ndarray:
+        """Return `count` consecutive entries, each of `width` indices: (count, width, 1 + dim)."""
+        block, position = divmod(first, self.BLOCK)
+        if self._key != (block, width):
             rng = np.random.default_rng([self._seed, block])
-            self._key, self._block = (block, count), self._distribution.sample(rng, (self.BLOCK, count))
-        return self._block[position]
+            self._key, self._block = (block, width), self._distribution.sample(rng, (self.BLOCK, width))
+        found = self._block[position : position + count]
+        if len(found) == count:
+            return found
+        return np.concatenate([found, self.at(first + len(found), count - len(found), width)])
 
 
 def moments(coefficients: Any, index: str = "gaussian") -> tuple[np.ndarray, np.ndarray]:

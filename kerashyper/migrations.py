@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from kerashyper.archive import Arrays, Reader
+from kerashyper.envs.seen import Seen
 from kerashyper.learner import Learner
-from kerashyper.replay import Replay, Seen
+from kerashyper.replay import Links, Replay
 from kerashyper.settings import EXPLORE_PATIENCE, PATIENCE
 
 _REMOVED_IN_9 = (
@@ -102,15 +103,16 @@ def _refill(replay: Replay, rows: Arrays, counters: dict[str, int], settings: di
 
     def seen(slot: int) -> Seen:
         places = rows["frames"][slot] if rows["frames"].size else slot
-        encoded = [rows[f"observations_{number}"][places] for number in range(len(replay.layout.parts))]
-        return Seen(encoded, rows["allowed"][slot], rows["priors"][slot])
+        encoded = [rows[f"observations_{number}"][places][None] for number in range(len(replay.layout.parts))]
+        return Seen(encoded, rows["allowed"][[slot]], rows["priors"][[slot]])
 
     steps, previous = _single_steps(rows, slots, settings["n_step"], settings["gamma"]), dict[int, int]()
     for slot in slots:
         reward, arrival, terminal = steps[slot]
-        own = seen(slot), rows["actions"][slot], reward, rows["perturbations"][slot]
-        after = None if arrival == slot else seen(arrival)
-        previous[arrival] = replay.add(*own, after, terminal, previous.pop(slot, 0))
+        columns = {"action": rows["actions"][[slot]], "perturbation": rows["perturbations"][[slot]]}
+        columns |= {"reward": np.array([reward]), "terminal": np.array([terminal])}
+        links = Links(np.array([previous.pop(slot, 0)]), np.array([False]), seen(arrival), np.array([arrival == slot]))
+        previous[arrival] = replay.add(seen(slot), columns, links).item()
 
 
 def _single_steps(rows: Arrays, slots: list[int], n: int, gamma: float) -> dict[int, tuple[float, int, bool]]:
@@ -146,7 +148,7 @@ def upgrade_bandit(reader: Reader, learner: Learner, replay: Replay) -> None:
     saved["replay"], replay.n_steps = None, n_rows - len(old["replay/terms"])
     for slot in np.arange(replay.n_steps, n_rows) % replay.capacity:
         arm, reward, *perturbation = old["replay/terms"][slot]
-        replay.add(Seen([old["replay/contexts"][slot]]), arm, reward, np.array(perturbation))
+        replay.add_one([old["replay/contexts"][slot]], arm, reward, np.array(perturbation))
 
 
 def _group(reader: Reader, group: str) -> Arrays:

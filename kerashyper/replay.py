@@ -2,31 +2,30 @@
 
 import functools
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kerashyper import checks
 from kerashyper.archive import Arrays, Reader
 from kerashyper.backend import Tensor
-from kerashyper.envs.actions import Code, DecoupledActions, action_codec
+from kerashyper.envs.actions import DecoupledActions, action_codec
 from kerashyper.envs.observations import Encoded, ObservationCodec, Part, n_bytes
+from kerashyper.envs.seen import Seen
 from kerashyper.envs.source import Task
 from kerashyper.settings import MOST_STRIDE, Settings
 
 SPARE_ROWS = 1 / 32  # For the ends of episodes, and so that a search for free rows finds many at once.
+FEW_STEPS = 6  # Fewer than this are stored faster one by one.
 
 
-@dataclass(slots=True)
-class Seen:
-    """An observation that has passed its checks, with the network's outputs there once it has been run."""
+class Links(NamedTuple):
+    """How each of some new steps joins its episode."""
 
-    encoded: Encoded
-    allowed: np.ndarray | None = None
-    prior: np.ndarray | None = None
-    coefficients: np.ndarray | None = None
-    cell: tuple[object, int] | None = None  # The layout that it was last looked up in, and its cell there.
+    previous: np.ndarray  # The serial of the step that arrived where it starts, or 0.
+    breaks_return: np.ndarray  # Whether the returns of earlier steps end before it.
+    arrivals: Seen
+    has_terminated: np.ndarray  # If so, its arrival is not stored. After a lost life an episode goes on from one.
 
 
 class Batch(NamedTuple):
@@ -123,42 +122,62 @@ class Replay:
         rows["needed_by"] = np.zeros(count, np.int64)  # The serial of the newest step that needs the row.
         return rows | ({"prior": np.zeros((count, n_actions, 1 + index_dim), np.float32)} if with_priors else {})
 
-    def add(
-        self,
-        start: Seen,
-        action: Code,
-        reward: float,
-        perturbation: np.ndarray,
-        arrival: Seen | None = None,
-        terminal: bool = True,
-        previous: int = 0,
-        joins: bool = True,
-        repeats: int = 0,
-    ) -> int:
-        """Store a step, and return its serial. `previous` is the serial of the step that arrived at `start`.
+    def add(self, starts: Seen, columns: Arrays, links: Links) -> np.ndarray:
+        """Store a step of each of several episodes, and return their serials. No return passes a terminal step.
 
-        No return passes a `terminal` step. It needs no `arrival`, unless the episode goes on after a lost life.
-        Unless it `joins` them, the returns of earlier steps end before this one.
+        `columns` has their "action", "reward", "perturbation" and "terminal", and may have their "repeats".
         """
-        self._make_room()
+        steps, count = self.steps, len(starts)
+        if count < FEW_STEPS or self.layout.depth:
+            return np.array([self._add_at(at, starts, columns, links) for at in range(count)])
+        self._make_room(count * self._most_rows_a_step)
+        serials = np.arange(self.n_steps + 1, self.n_steps + count + 1)
+        slots, before = (serials - 1) % self.capacity, (links.previous - 1) % self.capacity
+        self.n_steps += count
+        is_new = links.previous <= max(self.n_steps - self.capacity, 0)
+        joins = ~(is_new | links.breaks_return | steps["terminal"][before])
+        steps["successor"][before[joins]] = slots[joins]
+        rows = steps["arrival"][before]
+        if len(new := is_new.nonzero()[0]):
+            rows[new] = self._store_all(starts.take(new))
+        ends, going = rows.copy(), (~links.has_terminated).nonzero()[0]
+        ends[going] = self._store_all(links.arrivals.take(going))
+        self.rows["needed_by"][rows] = self.rows["needed_by"][ends] = serials
+        self._write(slots, rows, ends, columns)
+        return serials
+
+    def _add_at(self, at: int, starts: Seen, columns: Arrays, links: Links | None) -> int:
+        """`add` for one of the steps. Stacked frames are shared only here."""
+        self._make_room(self._most_rows_a_step)
         steps, serial, slot = self.steps, self.n_steps + 1, self.n_steps % self.capacity
-        if previous > max(serial - self.capacity, 0):
+        if links and (previous := links.previous.item(at)) > max(serial - self.capacity, 0):
             before = (previous - 1) % self.capacity
-            row = steps["arrival"][before]
-            if joins and not steps["terminal"][before]:
+            row = steps["arrival"].item(before)
+            if not (links.breaks_return.item(at) or steps["terminal"].item(before)):
                 steps["successor"][before] = slot
         else:
-            row = self._store(start)
-        end = row if arrival is None else self._store(arrival, row)
+            row = self._store(starts, at)
+        end = self._store(links.arrivals, at, row) if links and not links.has_terminated.item(at) else row
         needed_by = self.rows["needed_by"]
         if self.layout.depth:
             needed_by[self.rows["frames"][row]] = needed_by[self.rows["frames"][end]] = serial
         needed_by[row] = needed_by[end] = self.n_steps = serial
-        # The last step so far is its own successor.
-        steps["start"][slot], steps["arrival"][slot], steps["successor"][slot] = row, end, slot
-        steps["action"][slot], steps["reward"][slot], steps["terminal"][slot] = action, reward, terminal
-        steps["perturbation"][slot], steps["repeats"][slot] = perturbation, repeats
+        self._write(slot, row, end, {name: column[at] for name, column in columns.items()})
         return serial
+
+    def _write(self, slots: Any, starts: Any, arrivals: Any, columns: Arrays) -> None:
+        steps = self.steps
+        steps["start"][slots] = starts
+        steps["arrival"][slots] = arrivals
+        steps["successor"][slots] = slots  # The last step so far is its own successor.
+        steps["repeats"][slots] = 0
+        for name, column in columns.items():
+            steps[name][slots] = column
+
+    def add_one(self, observation: Encoded, action: Any, reward: float, perturbation: np.ndarray) -> None:
+        """Store a step that is a whole episode, as a bandit's is."""
+        columns: dict = {"action": [action], "reward": [reward], "perturbation": [perturbation], "terminal": [True]}
+        self._add_at(0, Seen([part[None] for part in observation]), columns, None)
 
     def extend(self, stretch: Stretch) -> np.ndarray:
         """Store no more than `capacity` steps, and return the rows of their observations."""
@@ -185,14 +204,14 @@ class Replay:
             self.steps[name][slots] = column
         return rows
 
-    def _make_room(self) -> None:
+    def _make_room(self, n_needed: int) -> None:
         count = len(self.rows["needed_by"])
-        if len(self._free) + count - self.n_rows >= self._most_rows_a_step:
+        if len(self._free) + count - self.n_rows >= n_needed:
             return
         is_stale = self.rows["needed_by"][: self.n_rows] <= self.n_steps - self.capacity
         self._free = np.flatnonzero(is_stale)[::-1].tolist()
-        if len(self._free) < count // 64 + self._most_rows_a_step:
-            self._grow(count + count // 4 + self._most_rows_a_step)
+        if len(self._free) < count // 64 + n_needed:
+            self._grow(count + count // 4 + n_needed)
 
     def _grow(self, count: int) -> None:
         size = (count + self.n_rows) * sum(column[:1].nbytes for column in self.rows.values())
@@ -202,33 +221,47 @@ class Replay:
             column[: self.n_rows] = self.rows[name][: self.n_rows]
         self.rows = rows
 
-    def _claim(self, encoded: Encoded) -> int:
+    def _claim(self) -> int:
         row = self._free.pop() if self._free else self.n_rows
         self.n_rows = max(self.n_rows, row + 1)
         if self.written is not None:
             self.written.append(row)
-        for number, name in enumerate(self._part_names):
-            self.rows[name][row] = encoded[number]
         return row
 
-    def _store(self, seen: Seen, before: int | None = None) -> int:
-        row = self._store_frames(seen.encoded[0], before) if self.layout.depth else self._claim(seen.encoded)
-        self.rows["allowed"][row] = True if seen.allowed is None else seen.allowed
-        if self.layout.with_priors and seen.prior is not None:
-            self.rows["prior"][row] = seen.prior
+    def _store_all(self, seen: Seen) -> np.ndarray:
+        reused = [self._free.pop() for _ in range(min(len(self._free), len(seen)))]
+        rows = np.arange(self.n_rows - len(reused), self.n_rows - len(reused) + len(seen))
+        rows[: len(reused)] = reused
+        self.n_rows += len(seen) - len(reused)
+        if self.written is not None:
+            self.written += rows.tolist()
+        self._fill(rows, seen, slice(None), self._part_names)
+        return rows
+
+    def _store(self, seen: Seen, at: int, before: int | None = None) -> int:
+        row = self._store_frames(seen.encoded[0][at], before) if self.layout.depth else self._claim()
+        self._fill(row, seen, at, [] if self.layout.depth else self._part_names)
         return row
+
+    def _fill(self, rows: Any, seen: Seen, which: int | slice, part_names: list[str]) -> None:
+        for number, name in enumerate(part_names):
+            self.rows[name][rows] = seen.encoded[number][which]
+        self.rows["allowed"][rows] = True if seen.allowed is None else seen.allowed[which]
+        if self.layout.with_priors and seen.prior is not None:
+            self.rows["prior"][rows] = seen.prior[which]
 
     def _store_frames(self, observation: np.ndarray, before: int | None) -> int:
         pictures = self.rows[self._part_names[0]]
         stack = observation.reshape(self.layout.depth, *pictures.shape[1:])
         frames = [] if before is None else self.rows["frames"][before, 1:].tolist()
         # Sharing is checked, not assumed, so that any padding and any wrapper above the stack are safe.
-        if not np.array_equal(pictures[frames], stack[:-1]):
+        if not frames or pictures[frames].tobytes() != stack[:-1].tobytes():
             frames = []
         is_new = not frames
         for position in range(len(frames), len(stack)):
             repeats = is_new and position > 0 and np.array_equal(stack[position], stack[position - 1])
-            frames.append(frames[-1] if repeats else self._claim([stack[position]]))
+            frames.append(frames[-1] if repeats else self._claim())
+            pictures[frames[-1]] = stack[position]
         self.rows["frames"][frames[-1]] = frames
         return frames[-1]
 

@@ -70,9 +70,9 @@ class ObservationScaler:
         self.all_varied = False
         self._measure(np.abs(vectors - self.centre).max(axis=0))
 
-    def watch(self, vector: np.ndarray) -> bool:
+    def watch(self, vectors: np.ndarray) -> bool:
         """Give a feature its scale when it first varies, and say so. Until then it was 0, so no prior changes."""
-        return self._measure(np.abs(vector - self.centre))
+        return self._measure(np.abs(np.atleast_2d(vectors) - self.centre).max(axis=0))
 
     def _measure(self, deviation: np.ndarray) -> bool:
         unknown = self.factor == 0

@@ -1,10 +1,13 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kerashyper.envs.observations import Part
-from kerashyper.replay import Layout, Replay, Seen
+from kerashyper.envs.seen import Seen
+from kerashyper.replay import Layout, Links, Replay
 from kerashyper.settings import DEFAULT_REPLAY_BYTES
 
 GAMMA, DEPTH = 0.5, 3
@@ -16,26 +19,41 @@ def make_replay(capacity, stacked=False):
     return Replay(Layout([part], 2, 1, DEPTH * stacked, with_priors=True), capacity)
 
 
-def seen(stack):
-    return Seen([np.float32(stack).reshape(DEPTH, 1, 1)], np.array([stack[-1] % 2, 1]), stack[-1])
+def seen(stacks):
+    stacks = np.float32(stacks)
+    allowed = np.column_stack([stacks[:, -1] % 2, np.ones(len(stacks))])
+    return Seen([stacks.reshape(-1, DEPTH, 1, 1)], allowed, stacks[:, -1, None, None])
+
+
+def add(replay, steps):
+    previous, stacks, actions, rewards, afters, terminal, has_terminated = map(np.array, zip(*steps, strict=True))
+    numbers = replay.n_steps + np.arange(len(steps))[:, None]
+    columns = {"action": actions, "reward": rewards, "perturbation": numbers, "terminal": terminal}
+    return replay.add(seen(stacks), columns, Links(previous, np.zeros(len(steps), bool), seen(afters), has_terminated))
 
 
 def play(replay, events, zero_padding):
-    """Feed the replay, and return each lane's episodes as plain lists. Every frame is a new number."""
-    episodes, current, frames = [], {}, iter(range(1, 10**6))
+    """Feed the replay, and return each lane's episodes as plain lists. Every frame is a new number.
+
+    Steps go in together until a lane comes up again.
+    """
+    episodes, current, frames, waiting, serials = [], {}, iter(range(1, 10**6)), {}, {}
     for lane, event in events:
+        if lane in waiting or len(waiting) == replay.capacity:
+            serials |= zip(waiting, add(replay, list(waiting.values())), strict=True)
+            waiting.clear()
         if lane not in current:
-            frame = next(frames)
+            frame, serials[lane] = next(frames), 0
             episodes.append([])
-            current[lane] = 0, (0, 0, frame) if zero_padding else (frame,) * DEPTH, episodes[-1]
-        serial, stack, episode = current.pop(lane)
+            current[lane] = (0, 0, frame) if zero_padding else (frame,) * DEPTH, episodes[-1]
+        stack, episode = current.pop(lane)
         after = tuple(next(frames) for _ in stack) if event == "jump" else (*stack[1:], next(frames))
         action, reward, terminal = stack[-1] % 2, after[-1] % 7, event in ("terminate", "lose a life")
-        arrival = None if event == "terminate" else seen(after)
-        serial = replay.add(seen(stack), action, reward, [replay.n_steps], arrival, terminal, serial)
+        waiting[lane] = serials[lane], stack, action, reward, after, terminal, event == "terminate"
         episode.append((stack, action, reward, after, terminal))
         if event not in ("terminate", "truncate"):
-            current[lane] = serial, after, episode
+            current[lane] = after, episode
+    add(replay, list(waiting.values()))
     return episodes
 
 
@@ -59,10 +77,12 @@ def naive_transitions(episodes, n_step):
     n_step=st.integers(1, 5),
     stacked=st.booleans(),
     zero_padding=st.booleans(),
+    few_steps=st.sampled_from([1, 2, 100]),
 )
-def test_replay_agrees_with_a_list(events, capacity, n_step, stacked, zero_padding):
+def test_replay_agrees_with_a_list(events, capacity, n_step, stacked, zero_padding, few_steps):
     replay = make_replay(capacity, stacked)
-    expected = naive_transitions(play(replay, events, zero_padding), n_step)
+    with mock.patch("kerashyper.replay.FEW_STEPS", few_steps):
+        expected = naive_transitions(play(replay, events, zero_padding), n_step)
     batch = replay.transitions_at(replay.oldest_first(), n_step, GAMMA)
     assert batch.perturbations.ravel().tolist() == list(range(len(events)))[-capacity:]
     for row, stack in enumerate(batch.observations[0][..., 0, 0]):

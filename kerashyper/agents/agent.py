@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import repeat
 from numbers import Integral
 from pathlib import Path
 from typing import IO, Any, ClassVar, Self, TypeVar
@@ -18,14 +19,14 @@ from kerashyper.agents.hooks import Callback, checked_callbacks, notifying
 from kerashyper.agents.run import Run
 from kerashyper.archive import Reader, reading, write_archive
 from kerashyper.envs.connection import NO_ENV, Connection, check_same_task
-from kerashyper.envs.drivers import checked_outcome, step_limit
+from kerashyper.envs.drivers import single_outcome, step_limit
+from kerashyper.envs.seen import Seen
 from kerashyper.envs.source import Env, EnvSource, Task
 from kerashyper.estimator import Estimator
 from kerashyper.indices import with_leading_one
 from kerashyper.interruptions import Interruption, uninterrupted
 from kerashyper.logs import Log, estimate_return
 from kerashyper.logs.log import as_log
-from kerashyper.replay import Seen
 from kerashyper.schedules import Schedule
 from kerashyper.settings import from_json, to_json
 
@@ -187,7 +188,7 @@ class Agent(Estimator[AnyRun]):
             course = loop.train(run, driver, interruption)
             if not goes_on:
                 with self._locks:
-                    run.lanes.clear()
+                    run.lanes = run.new_lanes(driver.n_lanes)
         with interruption.watching(), notifying(callbacks, self, steps) as begin:
             try:
                 begin()
@@ -250,13 +251,13 @@ class Agent(Estimator[AnyRun]):
             stream: Tells apart episodes that run side by side.
             learn: Update as `fit` would. With `False`, call `learn` afterwards.
         """
-        run, lane = self.state_, ("observed", stream)
-        start = checked_outcome(lane, observation, {"action_mask": action_mask})
+        run = self.state_
+        start = single_outcome(observation, {"action_mask": action_mask})
         info = {"action_mask": next_action_mask}
-        outcome = checked_outcome(lane, next_observation, info, reward, terminated, truncated)
+        outcome = single_outcome(next_observation, info, reward, terminated, truncated)
         with uninterrupted(), self._locks:
             self._apply_changed_params()
-            run.observe(start, action, outcome)
+            run.observe(stream, start, action, outcome)
             if learn:
                 run.learn_on_schedule(1)
         return self
@@ -271,12 +272,12 @@ class Agent(Estimator[AnyRun]):
                 episode to explore deeply in your own loop.
         """
         run, rng = self.state_, self.state_.rngs["acting"]
-        seen = Seen(run.observations.encode(observation), run.actions.mask(observation, action_mask))
+        seen = self._seen([observation], [action_mask])
         with self._locks.acting:
             if index is None and not explore:
-                return run.actions.decode(run.actions.best(run.moments([seen.encoded])[0].T, seen.allowed))
+                return run.actions.decode(run.greedy(seen)[0])
             indices = run.draw_index(rng) if index is None else with_leading_one(index, run.index_dim)
-            run.look([seen])
+            run.look(seen)
             return run.actions.decode(run.explore_once(seen, indices, index is not None, rng))
 
     def sample_index(self) -> np.ndarray:
@@ -294,8 +295,17 @@ class Agent(Estimator[AnyRun]):
         masks = [None] * len(rows) if action_masks is None else action_masks
         if len(masks) != len(rows):
             raise ValueError(f"There are {len(rows)} observations, but {len(masks)} action masks.")
-        means: Any = self._moments(rows)[0][..., None] if rows else []
-        return run.actions.decode_batch(list(map(run.actions.best, means, map(run.actions.mask, rows, masks))))
+        if not rows:
+            return run.actions.decode_batch(run.lanes.action[:0])
+        seen = self._seen(rows, masks)
+        with self._locks.acting:
+            return run.actions.decode_batch(run.greedy(seen))
+
+    def _seen(self, observations: list, masks: Iterable | None = None) -> Seen:
+        run = self.state_
+        encoded = run.observations.encode_each(observations)
+        allowed = map(run.actions.mask, observations, repeat(None) if masks is None else masks)
+        return Seen(encoded, run.actions.stacked(list(allowed)))
 
     def q_values(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the standard deviation of each action's value, in the units of the reward.
@@ -309,7 +319,7 @@ class Agent(Estimator[AnyRun]):
 
     def _moments(self, observations: list) -> tuple[np.ndarray, np.ndarray]:
         run = self.state_
-        encoded = list(map(run.observations.encode, observations))
+        encoded = run.observations.encode_each(observations)
         with self._locks.acting:
             return run.moments(encoded)
 

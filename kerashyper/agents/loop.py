@@ -1,27 +1,27 @@
-"""The one training loop. It holds the locks for one step at a time, and never while the env runs."""
+"""The one training loop, over all envs at once. It holds the locks for one step, and never while the env runs."""
 
 from collections.abc import Iterator
 
 from kerashyper.agents.run import Episode, Run
-from kerashyper.envs.drivers import Driver, Outcome
+from kerashyper.envs.drivers import Driver, Outcomes
+from kerashyper.envs.seen import Seen
 from kerashyper.interruptions import Interruption
-from kerashyper.replay import Seen
 
 
 def train(run: Run, driver: Driver, interruption: Interruption) -> Iterator[list[Episode]]:
     """Step the env and learn, for ever. After each step, yield the episodes that it ended."""
-    # An earlier call may have stopped with steps in hand.
-    outcomes = [lane.outcome for lane in map(run.lanes.get, driver.waiting) if lane and lane.outcome]
     while True:
-        seen: list[Seen | None] = []
-        while not outcomes:
-            outcomes, seen = _step(run, driver, interruption)
+        outcomes = arrivals = None
+        # Steps are in hand where callbacks see them one by one, and an earlier call may have left some.
+        while not run.in_hand and outcomes is None:
+            outcomes, arrivals = _step(run, driver, interruption)
         interruption.is_safe = False
         with run.locks:
-            if seen:
-                run.arrive(outcomes, seen)
-            due, outcomes = outcomes[: driver.steps_at_once], outcomes[driver.steps_at_once :]
-            episodes = run.record(due)
+            if outcomes is not None:
+                actions = run.lanes.action[run.lanes.which(outcomes.lanes)]
+                run.in_hand = run.record(run.lanes, actions, outcomes, arrivals)
+            due, run.in_hand = run.in_hand[: driver.steps_at_once], run.in_hand[driver.steps_at_once :]
+            episodes = run.count(due)
             # On a GPU this only queues the updates, and the env takes its next step while they run.
             run.learn_on_schedule(len(due))
         interruption.is_safe = True
@@ -38,33 +38,33 @@ def train_offline(run: Run, interruption: Interruption, last_step: int) -> Itera
         yield []
 
 
-def _step(run: Run, driver: Driver, interruption: Interruption) -> tuple[list[Outcome], list[Seen | None]]:
+def _step(run: Run, driver: Driver, interruption: Interruption) -> tuple[Outcomes | None, Seen | None]:
+    lanes = run.lanes
     try:
         interruption.is_safe = True
         starts = driver.starts()
-        seen = [run.check(start) for start in starts] if starts else []
+        seen = starts and run.check(starts)
         interruption.is_safe = False
+        which = lanes.which(waiting := driver.waiting)
         with run.locks:
-            if starts:
-                run.begin(starts, seen)
-            lanes = [run.lanes.get(key) for key in driver.waiting]
-            live = [lane for lane in lanes if lane and not lane.hold]
-            for lane, action in zip(live, run.explore(live, run.rngs["training"], is_training=True), strict=True):
-                lane.action = action
+            if starts and seen:
+                run.begin(lanes, starts, seen)
+            # A vector env ignores the action of a lane that it is about to reset.
+            if len(rows := waiting[lanes.is_live[which]]):
+                lanes.action[lanes.which(rows)] = run.explore(lanes, rows, run.rngs["training"], is_training=True)
         interruption.is_safe = True
-        # A vector env ignores the action of a lane that it is about to reset.
-        outcomes = driver.step([run.actions.decode(lane.action if lane else run.actions.first) for lane in lanes])
-        seen = [run.check(outcome) for outcome in outcomes]
+        outcomes = driver.step(lanes.action[which], run.actions)
+        arrivals = outcomes and run.check(outcomes)
         interruption.is_safe = False
     except BaseException as error:
         # The env's state is now unknown. What is stored stays, as if a time limit had ended the episode.
         driver.abandon()
         with run.locks:
-            run.lanes.clear()
+            lanes.is_live[:] = False
         if interruption.requested and isinstance(error, Exception):
             raise KeyboardInterrupt from error  # The signal has reached the env's processes too.
         if type(error) in (ValueError, RuntimeError):
             message = f"At step {run.n_steps + 1}: {error}"
             raise type(error)(message).with_traceback(error.__traceback__) from error.__cause__
         raise
-    return outcomes, seen
+    return outcomes, arrivals

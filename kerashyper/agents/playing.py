@@ -5,8 +5,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from kerashyper.agents.run import Lane, Run
-from kerashyper.envs.actions import Code
+from kerashyper.agents.lanes import Lanes
+from kerashyper.agents.run import Run
 from kerashyper.envs.atari import IdleWatch
 from kerashyper.envs.drivers import make_driver
 from kerashyper.envs.source import Env
@@ -16,48 +16,57 @@ def evaluate(run: Run, env: Env, episodes: int, explore: bool, rng: np.random.Ge
     """Return the true returns of `episodes` episodes."""
     driver = make_driver(env, int(rng.integers(2**31 - 1024)))
     # Each lane plays a fixed share, since taking the first episodes to end would favour short ones.
-    owed = [len(share) for share in np.array_split(range(episodes), len(driver.waiting))]
-    lanes: dict[int, Lane] = {}
+    owed = [len(share) for share in np.array_split(range(episodes), driver.n_lanes)]
+    lanes = run.new_lanes(driver.n_lanes)
     watches: dict[int, IdleWatch] = defaultdict(IdleWatch)
     returns: list[float] = []
 
-    def finish(key: int) -> None:
-        returns.extend([lanes.pop(key).total_reward][: owed[key]])
-        owed[key] = max(owed[key] - 1, 0)
-        watches.pop(key, None)
+    def finish(row: int) -> None:
+        returns.extend([lanes.total_reward.item(row)][: owed[row]])
+        owed[row] = max(owed[row] - 1, 0)
+        lanes.is_live[row] = False
+        watches.pop(row, None)
 
     while any(owed):
-        lanes |= {start.lane: Lane(run.check(start)) for start in driver.starts()}
-        actions = dict(zip(lanes, _choose(run, list(lanes.values()), explore, rng), strict=True))
-        # One game of several cannot be reset alone, so random play ends one that has been scored as idle.
-        spare = [key for key in driver.waiting if key not in lanes and run.task.is_atari]
-        actions |= {key: run.actions.random(rng, None) for key in spare}
+        if (starts := driver.starts()) and (seen := run.check(starts)):
+            lanes.begin(starts.lanes, seen)
+        _choose(run, lanes, explore, rng)
+        if (outcomes := driver.step(lanes.action, run.actions)) is None:
+            continue
+        has_ended = outcomes.terminated | outcomes.truncated
+        if seen := run.check(outcomes._replace(terminated=has_ended)):
+            lanes.seen.put(outcomes.lanes[~has_ended], seen)
+        lanes.advance(outcomes)
         has_idled = False
-        for outcome in driver.step([run.actions.decode(actions.get(key, run.actions.first)) for key in driver.waiting]):
-            if (lane := lanes.get(outcome.lane)) is None:
+        for row, reward, is_over in zip(outcomes.lanes.tolist(), outcomes.rewards, has_ended, strict=True):
+            if not lanes.is_live[row]:
                 continue
-            if lane.advance(outcome, None if outcome.truncated else run.check(outcome)):
-                finish(outcome.lane)
-            elif run.task.is_atari and watches[outcome.lane].is_idle(lane.seen.encoded[0], outcome.reward):
+            if is_over:
+                finish(row)
+            elif run.task.is_atari and watches[row].is_idle(lanes.seen.encoded[0][row], reward):
                 warnings.warn("An evaluation game was ended early, since the agent had stopped playing.", stacklevel=3)
-                finish(outcome.lane)
+                finish(row)
                 has_idled = True
-        if overdue := [key for key, lane in lanes.items() if lane.length >= max_steps]:
+        if overdue := np.flatnonzero(lanes.is_live & (lanes.length >= max_steps)).tolist():
             warnings.warn(f"An evaluation episode was cut at {max_steps:,} steps. Set `max_steps`.", stacklevel=3)
-            for key in overdue:
-                finish(key)
-        if overdue or (has_idled and not any(owed[key] for key in lanes)):
-            lanes.clear()
+            for row in overdue:
+                finish(row)
+        if overdue or (has_idled and not any(owed[row] for row in lanes.live())):
+            lanes.is_live[:] = False
             watches.clear()
             driver.abandon()
     return np.array(returns)
 
 
-def _choose(run: Run, lanes: list[Lane], explore: bool, rng: np.random.Generator) -> list[Code]:
-    seen = [lane.seen for lane in lanes]
-    with run.locks.acting:
-        if explore or not seen:
-            run.look(seen)
-            return run.explore(lanes, rng, is_training=False)
-        means, _ = run.moments([each.encoded for each in seen])
-    return [run.actions.best(mean[:, None], each.allowed) for mean, each in zip(means, seen, strict=True)]
+def _choose(run: Run, lanes: Lanes, explore: bool, rng: np.random.Generator) -> None:
+    if len(rows := lanes.live()):
+        seen = lanes.seen.take(rows)
+        with run.locks.acting:
+            if explore:
+                run.look(seen)
+                lanes.seen.put(rows, seen)
+            lanes.action[rows] = run.explore(lanes, rows, rng, is_training=False) if explore else run.greedy(seen)
+    if run.task.is_atari:
+        # One game of several cannot be reset alone, so random play ends one that has been scored as idle.
+        for row in np.flatnonzero(~lanes.is_live):
+            lanes.action[row] = run.actions.random(rng, None)

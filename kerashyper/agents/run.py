@@ -2,21 +2,20 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from kerashyper.agents.lanes import Lanes, Streams
 from kerashyper.archive import Groups, Reader
 from kerashyper.envs.actions import DEFAULT_BINS, Code, action_codec
 from kerashyper.envs.connection import Connection
-from kerashyper.envs.drivers import Outcome
+from kerashyper.envs.drivers import Outcomes
 from kerashyper.envs.observations import Encoded, ObservationCodec, n_bytes
+from kerashyper.envs.seen import Seen
 from kerashyper.envs.source import Task
-from kerashyper.exploration import Course
 from kerashyper.locks import Locks
-from kerashyper.replay import Seen
 from kerashyper.settings import to_json
 
 FIGURES = ("greedy_return", "predicted_value", "realised_value", "spread")  # Only some episodes measure these.
@@ -38,33 +37,8 @@ class Episode(NamedTuple):
     step: int
 
 
-@dataclass(slots=True)
-class Lane:
-    """An episode under way, in one env or one stream."""
-
-    seen: Seen
-    lives: int | None = None
-    sample: np.ndarray | None = None  # The value function that it follows: indices, or a table.
-    course: Course = field(default_factory=Course)
-    is_greedy: bool = False
-    hold: Any = None  # While it repeats `action`.
-    n_decisions: int = 0
-    is_off_policy: bool = False  # Whether `action` was chosen against the values.
-    forecast: Any = None
-    serial: int = 0  # Its last step in the replay.
-    total_reward: float = 0.0
-    length: int = 0
-    action: Code = 0
-    outcome: Outcome | None = None  # What came of `action`, until it is recorded.
-    arrival: Seen | None = None
-
-    def advance(self, outcome: Outcome, arrival: Seen | None) -> bool:
-        """Take a step, and say whether the episode has ended."""
-        self.seen, self.lives = arrival or self.seen, self.lives if outcome.lives is None else outcome.lives
-        self.total_reward += outcome.reward
-        self.length += 1
-        self.outcome = self.arrival = None
-        return outcome.terminated or outcome.truncated
+# For each of some steps: None, or the row of the history for the episode that it ended, but for its "step".
+Endings = list[dict[str, Any] | None]
 
 
 class Run(ABC):
@@ -81,48 +55,52 @@ class Run(ABC):
         self.actions = action_codec(task.action_space, bins)
         streams = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(4))
         self.rngs = dict(zip(("weights", "training", "acting", "evaluation"), streams, strict=True))
-        self.lanes: dict[Hashable, Lane] = {}
+        self.lanes = self.new_lanes(1)
+        most_streams = min(MOST_STREAMS, STREAM_BYTES // n_bytes(self.observations.parts) + 1)
+        self.streams = Streams(most_streams, self.observations.parts, self.actions.first)
+        self.in_hand: Endings = []  # Steps that are stored and not yet counted.
         self.history: dict[str, list] = {name: [] for name in _HISTORY_TYPES}
         self.evaluations: list[dict[str, float]] = []
         self.metadata: dict[str, Any] = {}
         self.n_steps, self.stop_requested = 0, False
         self.is_observing = False  # Whether the last step came from the user's own loop.
-        self.most_lanes = min(MOST_STREAMS, STREAM_BYTES // n_bytes(self.observations.parts) + 1)
+
+    def new_lanes(self, count: int) -> Lanes:
+        return Lanes(count, self.observations.parts, self.actions.first)
 
     @abstractmethod
-    def moments(self, encoded: list[Encoded]) -> tuple[np.ndarray, np.ndarray]:
+    def moments(self, encoded: Encoded) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the standard deviation of each value, of shape (observations, actions), in units of reward."""
 
-    def look(self, seen: Sequence[Seen]) -> None:  # noqa: B027  A table has nothing to work out.
-        """Work out, for many observations at once, what `choose` needs of each."""
+    def means(self, encoded: Encoded) -> np.ndarray:
+        return self.moments(encoded)[0]
+
+    def greedy(self, seen: Seen) -> np.ndarray:
+        return self.actions.best(self.means(seen.encoded)[..., None], seen.allowed)
+
+    def look(self, seen: Seen) -> None:  # noqa: B027  A table has nothing to work out.
+        """Work out what exploring needs of each observation."""
 
     @abstractmethod
     def draw_index(self, rng: np.random.Generator) -> np.ndarray:
         """Indices for one choice, a row each, with a leading 1."""
 
-    def sample_of(self, indices: np.ndarray) -> np.ndarray:
-        """The value function that these pick, in the form that `choose` takes."""
-        return indices
-
     @abstractmethod
-    def choose(self, seen: Seen, sample: np.ndarray, rng: np.random.Generator) -> Code:
-        """The action to try under a sampled value function."""
-
     def explore_once(self, seen: Seen, indices: np.ndarray, is_given: bool, rng: np.random.Generator) -> Code:
-        """The action for an `act` that explores with these indices."""
-        return self.choose(seen, self.sample_of(indices), rng)
+        """The action for an `act` that explores with these indices. `seen` holds one observation."""
 
     @abstractmethod
-    def explore(self, lanes: Sequence[Lane], rng: np.random.Generator, is_training: bool) -> list[Code]:
-        """Each lane's next action. A lane draws a new sample when one is due."""
+    def explore(self, lanes: Lanes, rows: np.ndarray, rng: np.random.Generator, is_training: bool) -> np.ndarray:
+        """The next action of each of these lanes. A lane draws a new sample when one is due."""
 
     @abstractmethod
-    def store(self, lane: Lane, action: Code, outcome: Outcome, arrival: Seen | None) -> None: ...
+    def store(self, lanes: Lanes, actions: np.ndarray, outcomes: Outcomes, arrivals: Seen | None) -> None:
+        """Keep these steps, and move the lanes on to their `arrivals`, which are as `check` gives them."""
 
-    def receive(self, seen: Sequence[Seen]) -> None:  # noqa: B027
+    def receive(self, seen: Seen) -> None:  # noqa: B027
         """Prepare observations that come from training."""
 
-    def figures(self, lane: Lane) -> dict[str, float]:
+    def figures(self, lanes: Lanes, row: int) -> dict[str, float]:
         """Those of `FIGURES` that an episode has measured, once it has ended."""
         return {}
 
@@ -142,59 +120,59 @@ class Run(ABC):
     def settings_now(self) -> Any:
         return self.settings
 
-    def check(self, outcome: Outcome) -> Any:
-        """An outcome's observation as `Seen`, or None for a terminal one, which may be anything."""
-        if outcome.terminated:
+    def check(self, outcomes: Outcomes) -> Seen | None:
+        """The observations of the lanes that have not terminated, if any. A terminal one may be anything."""
+        if not (going := [at for at, is_terminal in enumerate(outcomes.terminated.tolist()) if not is_terminal]):
             return None
-        allowed = self.actions.mask(outcome.observation, outcome.mask, live=not outcome.truncated)
-        # The env may reuse its arrays.
-        return Seen([part.copy() for part in self.observations.encode(outcome.observation)], allowed)
+        allowed = None
+        if masks := outcomes.masks:
+            allowed = self.actions.stacked(
+                [self.actions.mask(None, masks[at], not outcomes.truncated[at]) for at in going]
+            )
+        if outcomes.places is None:
+            # The env may reuse its arrays.
+            return Seen([part[None].copy() for part in self.observations.encode(outcomes.observations)], allowed)
+        return Seen(self.observations.encode_batch(outcomes.observations, outcomes.places[going]), allowed)
 
-    def begin(self, outcomes: list[Outcome], seen: list[Seen]) -> None:
-        """Start an episode in each lane of `outcomes`."""
+    def begin(self, lanes: Lanes, starts: Outcomes, seen: Seen) -> None:
         self.receive(seen)
-        self.lanes |= {outcome.lane: Lane(each, outcome.lives) for outcome, each in zip(outcomes, seen, strict=True)}
+        lanes.begin(starts.lanes, seen)
 
-    def arrive(self, outcomes: list[Outcome], seen: list[Seen | None]) -> None:
-        """Hold what came of the last action in each lane of `outcomes`, for `record`."""
-        self.receive([each for each in seen if each is not None])
-        for outcome, arrival in zip(outcomes, seen, strict=True):
-            lane = self.lanes[outcome.lane]
-            lane.outcome, lane.arrival = outcome, arrival
+    def record(self, lanes: Lanes, actions: np.ndarray, outcomes: Outcomes, arrivals: Seen | None) -> Endings:
+        """Store a step of each lane in `outcomes`. They become part of the history once they are counted."""
+        self.store(lanes, actions, outcomes, arrivals)
+        self.is_observing = lanes is not self.lanes
+        endings: Endings = [None] * len(actions)
+        for position in lanes.advance(outcomes):
+            row = outcomes.lanes.item(position)
+            totals = {"return": lanes.total_reward.item(row), "length": lanes.length.item(row)}
+            endings[position] = totals | self.figures(lanes, row)
+            lanes.is_live[row] = False
+        return endings
 
-    def record(self, outcomes: list[Outcome]) -> list[Episode]:
-        """Store these steps, which have arrived, and return the episodes that they ended."""
+    def count(self, endings: Endings) -> list[Episode]:
+        """Add steps to `n_steps`, and return the episodes that they ended."""
         episodes = []
-        for outcome in outcomes:
-            lane = self.lanes[outcome.lane]
-            self.store(lane, lane.action, outcome, lane.arrival)
-            self.n_steps, self.is_observing = self.n_steps + 1, isinstance(outcome.lane, tuple)
-            if lane.advance(outcome, lane.arrival):
-                episodes.append(Episode(lane.total_reward, lane.length, self.n_steps))
-                figures = dict.fromkeys(FIGURES, math.nan) | self.figures(lane)
-                for column, value in zip(self.history.values(), (*episodes[-1], *figures.values()), strict=True):
-                    column.append(value)
-                del self.lanes[outcome.lane]
+        for step, ending in enumerate(endings, self.n_steps + 1):
+            if ending:
+                episodes.append(Episode(ending["return"], ending["length"], step))
+                for name, column in self.history.items():
+                    column.append(step if name == "step" else ending.get(name, math.nan))
+        self.n_steps += len(endings)
         return episodes
 
-    def observe(self, start: Outcome, action: Any, outcome: Outcome) -> None:
+    def observe(self, stream: Hashable, start: Outcomes, action: Any, outcome: Outcomes) -> None:
         """Store a transition from the user. It joins its stream's last if it begins exactly as that one ended."""
         before, after, code = self.check(start), self.check(outcome), self.actions.encode(action)
-        if before.allowed is not None and not self.actions.allows(before.allowed, code):
+        assert before is not None
+        if before.allowed is not None and not self.actions.allows(before.allowed[0], code):
             raise ValueError(f"The action {action!r} is forbidden by `action_mask`.")
-        # Putting the lane back at the end keeps the streams in the order of their last use.
-        lane = self.lanes.pop(start.lane, None)
-        if lane is not None and all(map(np.array_equal, lane.seen.encoded, before.encoded)):
-            self.lanes[start.lane] = lane
-        else:
-            self.begin([start], [before])
-        self.lanes[start.lane].action = code
-        self.arrive([outcome], [after])
-        self.record([outcome])
-        if len(self.lanes) > self.most_lanes:
-            streams = [key for key in self.lanes if isinstance(key, tuple)]
-            for key in streams[: len(streams) // 4]:
-                del self.lanes[key]
+        row = self.streams.row_of(stream)
+        lanes, rows = self.streams.lanes, np.array([row])
+        if not (lanes.is_live[row] and all(map(np.array_equal, lanes.seen.take(rows).encoded, before.encoded))):
+            self.begin(lanes, start._replace(lanes=rows), before)
+        if self.count(self.record(lanes, np.array([code]), outcome._replace(lanes=rows), after)):
+            self.streams.close(stream)
 
     def describe(self, with_replay: bool) -> dict[str, Any]:
         """All but the arrays, as JSON."""

@@ -16,7 +16,7 @@ from kerashyper.indices import unit_vectors
 from kerashyper.learner import Learner, Scalars, Update
 from kerashyper.locks import letting_others_act
 from kerashyper.networks import Blueprint
-from kerashyper.replay import Layout, Replay, Seen
+from kerashyper.replay import Layout, Replay
 from kerashyper.settings import Settings
 
 DEFAULT_ROWS, DEFAULT_BYTES = 100_000, 1 << 30
@@ -106,7 +106,7 @@ class Neural:
             return
         for slot in old.oldest_first()[-self.replay.capacity :]:
             (context,), arm, (reward,), perturbation, *_ = old.steps_at(slot)
-            self.replay.add(Seen([self._fitting(context[None], 1)[0]]), arm, reward, perturbation)
+            self.replay.add_one([self._fitting(context[None], 1)[0]], arm, reward, perturbation)
         if self.scaler:
             self.scaler.widen(width)
 
@@ -146,7 +146,7 @@ class Neural:
 
     def store(self, context: np.ndarray, output: int, reward: float) -> None:
         (perturbation,) = unit_vectors(self.rngs["perturbations"], (1, self.settings.index_dim))
-        self.replay.add(Seen([self._fitting(context[None], 1)[0]]), output, reward, perturbation)
+        self.replay.add_one([self._fitting(context[None], 1)[0]], output, reward, perturbation)
         self.rewards.watch(reward)
         self.n_remembered += 1
 

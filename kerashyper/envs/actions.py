@@ -40,7 +40,7 @@ class Actions(ABC):
     def decode(self, code: Code) -> Any: ...
 
     @abstractmethod
-    def decode_batch(self, codes: Sequence[Code]) -> Any: ...
+    def decode_batch(self, codes: np.ndarray) -> Any: ...
 
     @abstractmethod
     def encode(self, action: Any) -> Code: ...
@@ -50,7 +50,7 @@ class Actions(ABC):
 
     @abstractmethod
     def best(self, values: np.ndarray, allowed: np.ndarray | None) -> Code:
-        """The action with the highest value in any of the functions, from values of shape (n, functions)."""
+        """The action with the highest value in any of the functions, from values of shape (..., n, functions)."""
 
     @abstractmethod
     def flatten_mask(self, given: Any) -> np.ndarray: ...
@@ -92,6 +92,12 @@ class Actions(ABC):
             raise ValueError("The action mask allows no action, in a state where the episode has not ended.")
         return None
 
+    def stacked(self, masks: Sequence[np.ndarray | None]) -> np.ndarray | None:
+        """The results of `mask` for a batch, as one array; or None if everything is allowed."""
+        if all(mask is None for mask in masks):
+            return None
+        return np.array([np.ones(self.n, bool) if mask is None else mask for mask in masks])
+
 
 class ActionCodec(Actions):
     """Numbers the members of a small space from 0, with the last dimension changing fastest."""
@@ -111,8 +117,8 @@ class ActionCodec(Actions):
     def decode(self, code: int) -> Any:
         return self._scalars[code] if self._scalars else self.dimensions.unflatten(self.table[code])
 
-    def decode_batch(self, codes: Sequence[int]) -> Any:
-        return self.dimensions.unflatten(self.table[list(codes)])
+    def decode_batch(self, codes: np.ndarray) -> Any:
+        return self.dimensions.unflatten(self.table.take(codes, 0))
 
     def encode(self, action: Any) -> int:
         if (number := self._numbers.get(tuple(self.dimensions.flatten(action).tolist()))) is None:
@@ -122,9 +128,9 @@ class ActionCodec(Actions):
     def random(self, rng: np.random.Generator, allowed: np.ndarray | None) -> int:
         return int(rng.integers(self.n) if allowed is None else rng.choice(np.flatnonzero(allowed)))
 
-    def best(self, values: np.ndarray, allowed: np.ndarray | None) -> int:
-        highest = values[:, 0] if values.shape[1] == 1 else values.max(axis=1)
-        return int((highest if allowed is None else np.where(allowed, highest, -np.inf)).argmax())
+    def best(self, values: np.ndarray, allowed: np.ndarray | None) -> Code:
+        highest = values[..., 0] if values.shape[-1] == 1 else values.max(axis=-1)
+        return (highest if allowed is None else np.where(allowed, highest, -np.inf)).argmax(-1)
 
     def nearest_landmarks(self, codes: np.ndarray) -> np.ndarray:
         return codes
@@ -181,8 +187,8 @@ class DecoupledActions(Actions):
     def decode(self, code: np.ndarray) -> Any:
         return self.dimensions.unflatten(self._choices[code])
 
-    def decode_batch(self, codes: Sequence[np.ndarray]) -> Any:
-        return self.decode(np.array(codes, int).reshape(-1, len(self.sizes)))
+    def decode_batch(self, codes: np.ndarray) -> Any:
+        return self.decode(codes)
 
     def encode(self, action: Any) -> np.ndarray:
         dimensions, code = self.dimensions, self.first.astype(float)
@@ -203,10 +209,12 @@ class DecoupledActions(Actions):
         return self.best((-rng.exponential(size=self.n) / self._odds)[:, None], allowed)
 
     def best(self, values: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
-        rows = (values if allowed is None else np.where(allowed[:, None], values, -np.inf))[self._places]
-        # One function chooses for all the dimensions.
-        function = 0 if values.shape[1] == 1 else rows.max(axis=1).sum(axis=0).argmax()
-        return self.first + rows[..., function].argmax(axis=1)
+        rows = (values if allowed is None else np.where(allowed[..., None], values, -np.inf)).take(self._places, -2)
+        if values.shape[-1] > 1:
+            # One function chooses for all the dimensions.
+            functions = rows.max(axis=-2, keepdims=True).sum(axis=-3, keepdims=True).argmax(axis=-1, keepdims=True)
+            rows = np.take_along_axis(rows, functions, axis=-1)
+        return self.first + rows[..., 0].argmax(axis=-1)
 
     def nearest_landmarks(self, codes: np.ndarray) -> np.ndarray:
         return np.square((codes[..., None, :] - self.landmarks) / self._sizes).sum(axis=-1).argmin(axis=-1)

@@ -1,10 +1,10 @@
 """One way to step a single env or a vector env, whatever its autoreset mode.
 
-Each env is a *lane*. `starts` reports the lanes whose episode has just begun, and `step` those that moved.
+Each env is a *lane*. `starts` reports the lanes whose episode has just begun, and `step` those that moved; or None.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any, NamedTuple, Protocol
 
@@ -14,33 +14,48 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from kerashyper.envs import statistics
+from kerashyper.envs.actions import Actions
 from kerashyper.envs.atari import MAX_GAME_STEPS, is_atari
 from kerashyper.envs.members import layers_of, member_of
 
 DEFAULT_MAX_STEPS = 10_000
+_ONLY_LANE = np.zeros(1, np.int64)
+_FLAGS = np.array([False]), np.array([True])
 
 
-class Outcome(NamedTuple):
-    lane: Any
-    observation: Any
-    mask: Any = None
-    lives: int | None = None
-    reward: float = 0.0
-    terminated: bool = False
-    truncated: bool = False
+class Outcomes(NamedTuple):
+    """What some lanes have been shown and paid. Each array and list has an entry for each of `lanes`."""
+
+    lanes: np.ndarray
+    observations: Any  # One; or a vector env's whole batch, in which these lanes' are at `places`.
+    places: np.ndarray | None
+    masks: list | None  # Here and in `lives`, None stands for what the env did not give.
+    lives: list | None
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
 
 
-def checked_outcome(
-    lane: Any, observation: Any, info: Any, reward: Any = 0.0, terminated: Any = False, truncated: Any = False
-) -> Outcome:
+def single_outcome(
+    observation: Any, info: Any, reward: Any = 0.0, terminated: Any = False, truncated: Any = False
+) -> Outcomes:
     if type(reward) is not float:
         reward = float(_scalar("reward", reward))
-    if not math.isfinite(reward):
-        raise ValueError(f"The reward is {'NaN' if math.isnan(reward) else reward}; it must be a finite number.")
+    _check_finite(reward)
     if type(terminated) is not bool or type(truncated) is not bool:
         terminated, truncated = _boolean("terminated", terminated), _boolean("truncated", truncated)
     info = info if isinstance(info, dict) else {}
-    return Outcome(lane, observation, info.get("action_mask"), info.get("lives"), reward, terminated, truncated)
+    if (mask := info.get("action_mask")) is None and isinstance(observation, dict | Mapping):
+        mask = observation.get("action_mask")
+    masks = None if mask is None else [mask]
+    lives = [info["lives"]] if "lives" in info else None
+    ends = _FLAGS[terminated], _FLAGS[truncated]
+    return Outcomes(_ONLY_LANE, observation, None, masks, lives, np.array([reward]), *ends)
+
+
+def _check_finite(reward: float) -> None:
+    if not math.isfinite(reward):
+        raise ValueError(f"The reward is {'NaN' if math.isnan(reward) else reward}; it must be a finite number.")
 
 
 def _scalar(name: str, value: Any) -> Any:
@@ -83,7 +98,8 @@ _STEP = ("observation", "reward", "terminated", "truncated", "info")
 class SingleDriver:
     """Resets only when the next episode is asked for, so that between episodes `np_random` is all the state."""
 
-    waiting, steps_at_once = range(1), 1
+    waiting = _ONLY_LANE
+    n_lanes = steps_at_once = 1
 
     def __init__(self, env: gymnasium.Env, seed: int, generator_state: dict[str, Any] | None = None) -> None:
         self.env = env
@@ -92,9 +108,9 @@ class SingleDriver:
         self._ended = True
         self._masks = _mask_method(env)
 
-    def starts(self) -> list[Outcome]:
+    def starts(self) -> Outcomes | None:
         if not self._ended:
-            return []
+            return None
         if self._seed is None:
             observation, info = _call(self.env.reset, _RESET)
         else:
@@ -106,15 +122,15 @@ class SingleDriver:
                 self.env.unwrapped.np_random.bit_generator.state = self._generator_state
                 observation, info = _call(self.env.reset, _RESET)
         self._ended = False
-        return [checked_outcome(0, observation, self._with_mask(info))]
+        return single_outcome(observation, self._with_mask(info))
 
-    def step(self, actions: list[Any]) -> list[Outcome]:
-        observation, reward, terminated, truncated, info = _call(self.env.step, _STEP, actions[0])
-        outcome = checked_outcome(0, observation, info, reward, terminated, truncated)
-        self._ended = outcome.terminated or outcome.truncated
-        if self._masks and not outcome.terminated:
-            outcome = outcome._replace(mask=self._with_mask(info)["action_mask"])
-        return [outcome]
+    def step(self, codes: np.ndarray, actions: Actions) -> Outcomes:
+        observation, reward, terminated, truncated, info = _call(self.env.step, _STEP, actions.decode(codes[0]))
+        outcome = single_outcome(observation, info, reward, terminated, truncated)
+        self._ended = outcome.terminated.item() or outcome.truncated.item()
+        if self._masks and not outcome.terminated.item():
+            return single_outcome(observation, self._with_mask(info), reward, terminated, truncated)
+        return outcome
 
     def abandon(self) -> None:
         self._ended = True
@@ -133,68 +149,92 @@ class SingleDriver:
 
 class VectorDriver:
     def __init__(self, env: VectorEnv, seed: int) -> None:
-        self.env, self.n_lanes, self.waiting, self.steps_at_once = env, env.num_envs, range(env.num_envs), env.num_envs
+        self.env = env
+        self.n_lanes = self.steps_at_once = env.num_envs
+        self.waiting = np.arange(env.num_envs)
         # The attribute comes first, because ALE's vector env overwrites the metadata of every other one.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         if type(env.unwrapped).__module__.startswith("gymnasium.envs."):
             mode = None  # Gymnasium's native vector envs have no such attribute, and all reset on the next step.
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._seed: int | None = seed
-        self._started: list[Outcome] = []
+        self._started: Outcomes | None = None
         self._ended = np.zeros(self.n_lanes, bool)
         self._abandoned = True
         self._has_masks = (member := member_of(env)) is not env and _mask_method(member) is not None
         if self._has_masks and self._mode is AutoresetMode.SAME_STEP:
             raise ValueError('In same-step autoreset mode, masks must come in info["action_mask"].')
 
-    def starts(self) -> list[Outcome]:
+    def starts(self) -> Outcomes | None:
         if self._abandoned:
-            self._reset(np.ones(self.n_lanes, bool), seed=self._seed)
+            self._reset(self.waiting, seed=self._seed)
             self._abandoned, self._seed = False, None
         elif self._mode is AutoresetMode.DISABLED and self._ended.any():
-            self._reset(self._ended, options={"reset_mask": self._ended.copy()})
-        started, self._started = self._started, []
+            self._reset(self.waiting[self._ended], options={"reset_mask": self._ended.copy()})
+        started, self._started = self._started, None
         return started
 
     def _reset(self, lanes: np.ndarray, **kwargs: Any) -> None:
         batch, info = _call(self.env.reset, _RESET, **kwargs)
-        observations, info = self._split(batch, info)
-        fresh = np.flatnonzero(lanes).tolist()
-        self._started = [checked_outcome(lane, observations[lane], _lane_info(info, lane)) for lane in fresh]
+        self._started = self._shown(lanes, batch, self._with_masks(info))
         self._ended = np.zeros(self.n_lanes, bool)
 
-    def step(self, actions: list[Any]) -> list[Outcome]:
-        batch, rewards, terminated, truncated, info = _call(self.env.step, _STEP, self._batch(actions))
-        observations, info = self._split(batch, info)
-        outcomes = []
-        for lane, observation in enumerate(observations):
-            lane_info = _lane_info(info, lane)
-            ended = bool(terminated[lane] or truncated[lane])
-            if self._ended[lane]:
-                # In next-step mode this step was the reset, and the action was ignored.
-                self._started.append(checked_outcome(lane, observation, lane_info))
-                self._ended[lane] = False
-                continue
-            if ended and self._mode is AutoresetMode.SAME_STEP:
-                self._started.append(checked_outcome(lane, observation, lane_info))
-                observation, lane_info = info["final_obs"][lane], _lane_info(info.get("final_info", {}), lane)
-            else:
-                self._ended[lane] = ended
-            results = rewards[lane], terminated[lane], truncated[lane]
-            outcomes.append(checked_outcome(lane, observation, lane_info, *results))
-        return outcomes
+    def step(self, codes: np.ndarray, actions: Actions) -> Outcomes | None:
+        batch, rewards, terminated, truncated, info = _call(self.env.step, _STEP, actions.decode_batch(codes))
+        info = self._with_masks(info)
+        terminated = self._column("terminated", terminated, bool)
+        truncated = self._column("truncated", truncated, bool)
+        has_ended = terminated | truncated
+        if self._mode is AutoresetMode.SAME_STEP:
+            moved, started = self.waiting, self.waiting[has_ended]
+        else:
+            # In next-step mode, this step was the reset of a lane that had ended, and its action was ignored.
+            moved, started = self.waiting[~self._ended], self.waiting[self._ended]
+            self._ended = has_ended & ~self._ended
+        self._started = self._shown(started, batch, info) if len(started) else None
+        if not len(moved):
+            return None
+        if self._mode is AutoresetMode.SAME_STEP and len(started):
+            shown = self._finals(batch, info, has_ended, truncated & ~terminated)
+        else:
+            shown = self._shown(moved, batch, info)
+        rewards = self._column("reward", rewards, float)[moved]
+        _check_finite(rewards.item(np.isfinite(rewards).argmin()))
+        return Outcomes(*shown[:5], rewards, terminated[moved], truncated[moved])
 
-    def _batch(self, actions: list[Any]) -> Any:
-        if (space := self.env.single_action_space).shape is not None:
-            return np.array(actions)
-        empty: Any = create_empty_array(space, len(actions))
-        return concatenate(space, actions, empty)
+    def _column(self, name: str, values: Any, kind: type) -> np.ndarray:
+        array = np.asarray(values)
+        if array.shape == (self.n_lanes,) and array.dtype.kind in ("b" if kind is bool else "biuf"):
+            return array.astype(kind, copy=False)
+        return np.array([(_boolean if kind is bool else _scalar)(name, values[lane]) for lane in self.waiting], kind)
 
-    def _split(self, batch: Any, info: dict[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
-        info = info or {}
+    def _shown(self, lanes: np.ndarray, batch: Any, info: dict[str, Any]) -> Outcomes:
+        masks = _entries(info, "action_mask", lanes)
+        if isinstance(batch, Mapping) and "action_mask" in batch:
+            own = list(iterate(self.env.observation_space["action_mask"], batch["action_mask"]))  # type: ignore[index]
+            masks = [masks[at] if masks and masks[at] is not None else own[lane] for at, lane in enumerate(lanes)]
+        never = np.zeros(len(lanes), bool)
+        return Outcomes(lanes, batch, lanes, masks, _entries(info, "lives", lanes), np.zeros(len(lanes)), never, never)
+
+    def _finals(self, batch: Any, info: dict[str, Any], has_ended: np.ndarray, is_cut: np.ndarray) -> Outcomes:
+        """In same-step mode, a lane that has ended shows its next episode, and its last step is in `info`."""
+        if is_cut.any():
+            space, shown = self.env.single_observation_space, iterate(self.env.observation_space, batch)
+            rows = [info["final_obs"][lane] if is_cut[lane] else each for lane, each in enumerate(shown)]
+            empty: Any = create_empty_array(space, self.n_lanes)
+            batch = concatenate(space, rows, empty)
+        going, final = (self._shown(self.waiting, batch, each) for each in (info, info.get("final_info", {})))
+
+        def either(usual: list | None, last: list | None) -> list | None:
+            lanes = (last if is_last else usual for is_last in has_ended)
+            return (usual or last) and [own and own[lane] for lane, own in enumerate(lanes)]
+
+        return going._replace(masks=either(going.masks, final.masks), lives=either(going.lives, final.lives))
+
+    def _with_masks(self, info: dict[str, Any] | None) -> dict[str, Any]:
         if self._has_masks:
-            info = {"action_mask": self.env.unwrapped.call("action_masks"), **info}  # type: ignore[attr-defined]
-        return list(iterate(self.env.observation_space, batch)), info
+            return {"action_mask": self.env.unwrapped.call("action_masks"), **(info or {})}  # type: ignore[attr-defined]
+        return info or {}
 
     def abandon(self) -> None:
         self._abandoned = True
@@ -203,27 +243,30 @@ class VectorDriver:
         return None
 
 
-def _lane_info(info: dict[str, Any], lane: int, keys: Iterable[str] = ("action_mask", "lives")) -> dict[str, Any]:
+def _entries(stacked: Mapping[str, Any], key: str, lanes: np.ndarray) -> list | None:
+    return [_entry(stacked, key, lane) for lane in lanes.tolist()] if key in stacked else None
+
+
+def _entry(stacked: Mapping[str, Any], key: str, lane: int) -> Any:
     """A vector env stacks each entry, within dicts too, and marks the lanes that gave it under `_name`."""
-    given = [key for key in keys if key in info and (f"_{key}" not in info or info[f"_{key}"][lane])]
-    return {
-        key: _lane_info(each, lane, [name for name in each if name[:1] != "_"])
-        if isinstance(each := info[key], dict)
-        else each[lane]
-        for key in given
-    }
+    if f"_{key}" in stacked and not stacked[f"_{key}"][lane]:
+        return None
+    if isinstance(each := stacked[key], Mapping):
+        return {name: own for name in each if name[:1] != "_" and (own := _entry(each, name, lane)) is not None}
+    return each[lane]
 
 
 class Driver(Protocol):
-    steps_at_once: int  # How many of a step's outcomes the agent takes in before callbacks see them.
+    n_lanes: int
+    steps_at_once: int  # How many of a step's outcomes are counted before callbacks see them.
 
     @property
-    def waiting(self) -> range:
+    def waiting(self) -> np.ndarray:
         """The lanes whose actions `step` takes next."""
 
-    def starts(self) -> list[Outcome]: ...
+    def starts(self) -> Outcomes | None: ...
 
-    def step(self, actions: list[Any]) -> list[Outcome]: ...
+    def step(self, codes: np.ndarray, actions: Actions) -> Outcomes | None: ...
 
     def abandon(self) -> None:
         """Start new episodes in every lane."""

@@ -6,8 +6,9 @@ import joblib
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
+from kerashyper.envs.actions import Actions
 from kerashyper.envs.atari import FRAME_STACK, GAME_OPTIONS
-from kerashyper.envs.drivers import Outcome, VectorDriver
+from kerashyper.envs.drivers import Outcomes, VectorDriver
 
 
 def emulator_options(env: Any) -> dict[str, Any] | None:
@@ -67,21 +68,22 @@ class Emulators:
         self._games = [Games(**options) for _ in range(2)]
         self._drivers = [VectorDriver(games, seed + turn * self._size) for turn, games in enumerate(self._games)]
         self._turn, self._other_is_running = 0, False
+        self.n_lanes = 2 * self._size
 
     @property
-    def waiting(self) -> range:
-        return range(self._turn * self._size, (self._turn + 1) * self._size)
+    def waiting(self) -> np.ndarray:
+        return np.arange(self._turn * self._size, (self._turn + 1) * self._size)
 
-    def starts(self) -> list[Outcome]:
+    def starts(self) -> Outcomes | None:
         return self._numbered(self._drivers[self._turn].starts())
 
-    def step(self, actions: list[Any]) -> list[Outcome]:
-        self._games[self._turn].send(np.array(actions))
+    def step(self, codes: np.ndarray, actions: Actions) -> Outcomes | None:
+        self._games[self._turn].send(actions.decode_batch(codes))
         self._turn, was_running, self._other_is_running = 1 - self._turn, self._other_is_running, True
-        return self._numbered(self._drivers[self._turn].step([])) if was_running else []
+        return self._numbered(self._drivers[self._turn].step(codes, actions)) if was_running else None
 
-    def _numbered(self, outcomes: list[Outcome]) -> list[Outcome]:
-        return [outcome._replace(lane=self.waiting[outcome.lane]) for outcome in outcomes]
+    def _numbered(self, outcomes: Outcomes | None) -> Outcomes | None:
+        return outcomes and outcomes._replace(lanes=self.waiting[outcomes.lanes])
 
     def abandon(self) -> None:
         for driver in self._drivers:

@@ -17,6 +17,7 @@ from kerashyper.tables.schema import spelt_as
 MAX_STATES = 1_000_000
 MAX_VECTOR_WIDTH = 100_000
 Path = tuple[str | int, ...]
+Shape = tuple[int, ...]
 Encoded = list[np.ndarray]
 
 
@@ -81,6 +82,25 @@ class ObservationCodec:
         if self.others:
             pieces = [_vector(_pick(observation, path), leaf, path) for path, leaf in self.others]
             encoded.append(pieces[0] if len(pieces) == 1 else np.concatenate(pieces))
+        return encoded
+
+    def encode_each(self, observations: list) -> Encoded:
+        """Each part stacked along a first axis."""
+        return list(map(np.array, zip(*map(self.encode, observations), strict=True)))
+
+    def encode_batch(self, batch: Any, places: np.ndarray) -> Encoded:
+        """The same for a vector env's batch, of which only the observations at `places` are read."""
+        rows = (len(places),)
+
+        def pick(path: Path) -> np.ndarray:
+            return np.asarray(_pick(batch, path)).take(places, 0)
+
+        if self._is_state:
+            path, leaf = self.others[0]
+            return [_categories(pick(path), leaf, path, rows).astype(np.int32)]
+        encoded = [_image(pick(path), leaf, part, path, rows) for path, leaf, part in self.images]
+        if self.others:
+            encoded.append(np.concatenate([_vector(pick(path), leaf, path, rows) for path, leaf in self.others], 1))
         return encoded
 
     def split(self, batch: Any) -> list[Any]:
@@ -152,7 +172,8 @@ def _pick(observation: Any, path: Path) -> Any:
     return observation
 
 
-def _array(value: Any, space: Any, path: Path) -> np.ndarray:
+def _array(value: Any, space: Any, path: Path, rows: Shape) -> np.ndarray:
+    """Here and below, `rows` is the shape of a batch, or empty for one observation."""
     try:
         array = np.asarray(value)
     except ValueError:
@@ -160,9 +181,9 @@ def _array(value: Any, space: Any, path: Path) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         hint = " reset() returns (observation, info): pass the first." if isinstance(value, tuple) else ""
         raise ValueError(f"{_name(path)} must be numbers of shape {space.shape}. Received: {value!r:.200}.{hint}")
-    if array.shape != space.shape and {array.shape, space.shape} != {(), (1,)}:
+    if (shape := array.shape[len(rows) :]) != space.shape and {shape, space.shape} != {(), (1,)}:
         raise ValueError(
-            f"{_name(path)} has shape {array.shape}, but the agent expects shape {space.shape}. "
+            f"{_name(path)} has shape {shape}, but the agent expects shape {space.shape}. "
             "`agent.make_env()` gives an env that is preprocessed as in training."
         )
     return array
@@ -170,32 +191,34 @@ def _array(value: Any, space: Any, path: Path) -> np.ndarray:
 
 def _finite(array: np.ndarray, path: Path) -> np.ndarray:
     array = array.astype(np.float32, copy=False)
-    if not np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) < array.size:  # This takes half the time of `all`.
         raise ValueError(f"{_name(path)} holds NaN or an infinite value.")
     return array
 
 
-def _categories(value: Any, space: Any, path: Path) -> np.ndarray:
-    array = _array(space.positions(value) if isinstance(space, Labels) else value, space, path)
-    array = array.reshape(space.shape) - space.start
+def _categories(value: Any, space: Any, path: Path, rows: Shape = ()) -> np.ndarray:
+    array = _array(space.positions(value) if isinstance(space, Labels) else value, space, path, rows)
+    array = array.reshape(rows + space.shape) - space.start
     counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-    if not ((array >= 0) & (array < counts) & (array % 1 == 0)).all():
+    if not (is_valid := (array >= 0) & (array < counts) & (array % 1 == 0)).all():
+        value = value[is_valid.reshape(*rows, -1).all(axis=-1).argmin()] if rows else value
         shown = f"'{value}'" if isinstance(value, str) else value
         raise ValueError(f"{_name(path)} is {shown}, which is outside its space {space}.")
     return array.astype(np.int64)
 
 
-def _vector(value: Any, space: Any, path: Path) -> np.ndarray:
+def _vector(value: Any, space: Any, path: Path, rows: Shape = ()) -> np.ndarray:
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return _finite(_array(value, space, path), path).ravel()
+        return _finite(_array(value, space, path, rows), path).reshape(*rows, -1)
     counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
-    one_hot = np.zeros(counts.sum(), np.float32)
-    one_hot[counts.cumsum() - counts + _categories(value, space, path).ravel()] = 1
+    one_hot = np.zeros((*rows, counts.sum()), np.float32)
+    ones = counts.cumsum() - counts + _categories(value, space, path, rows).reshape(*rows, -1)
+    np.put_along_axis(one_hot, ones, 1, axis=-1)
     return one_hot
 
 
-def _image(value: Any, space: Any, part: Part, path: Path) -> np.ndarray:
-    array = _array(value, space, path)
+def _image(value: Any, space: Any, part: Part, path: Path, rows: Shape = ()) -> np.ndarray:
+    array = _array(value, space, path, rows)
     if part.dtype == "float32":
         array = _finite(array, path)
     elif array.dtype != np.uint8:
@@ -205,7 +228,7 @@ def _image(value: Any, space: Any, part: Part, path: Path) -> np.ndarray:
                 f"Received {array.dtype} values from {array.min()} to {array.max()}."
             )
         array = array.astype(np.uint8)
-    return (np.moveaxis(array, 3, 1) if array.ndim == 4 else array).reshape(part.shape)
+    return (np.moveaxis(array, -1, -3) if len(space.shape) == 4 else array).reshape(rows + part.shape)
 
 
 def _refuse_beyond(limit: int, size: int, unit: str, space: Space) -> None:

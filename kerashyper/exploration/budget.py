@@ -54,9 +54,9 @@ class Budget:
         is_random |= self.can_end and self.lowest_reward > 0
         self.randomness += (is_random - self.randomness) / WINDOW
 
-    def spend(self, more: float) -> None:
+    def spend(self, more: float, n_steps: int = 1) -> None:
         if self.reward_range:
-            self.spent += self.randomness + STEP_COST + more
+            self.spent += n_steps * (self.randomness + STEP_COST) + more
 
     def charge(self, n_exploring: int, n_steps: int, patience: float) -> None:
         """Exploring episodes are often much the longer, so their share is counted in steps too."""

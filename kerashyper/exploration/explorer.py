@@ -10,13 +10,14 @@ import numpy as np
 from kerashyper.archive import Arrays
 from kerashyper.envs.actions import Actions, Code
 from kerashyper.envs.observations import n_bytes
+from kerashyper.envs.seen import Seen
 from kerashyper.exploration.axes import Moves
 from kerashyper.exploration.backups import UNBOUNDED, best_pairs, importance, value_bounds
 from kerashyper.exploration.budget import END_COST, KNOWN_COST, Budget
 from kerashyper.exploration.cells import Cells
 from kerashyper.exploration.graph import END, LEAST_NOISE, Graph, Steps, actions_by_outcome
 from kerashyper.locks import letting_others_act
-from kerashyper.replay import Replay, Seen
+from kerashyper.replay import Replay
 
 MOST_STEPS, MOST_BYTES = 1 << 19, 1 << 30  # Of the newest steps, from which the cells are laid out.
 GROWTH = 0.5  # The share by which the steps grow between two layouts.
@@ -32,7 +33,8 @@ class Course:
     """How one episode explores."""
 
     is_exploring: bool = False
-    cell: int = END
+    located: tuple[Cells, int] | None = None  # Its observation's cell, and the layout in which that was looked up.
+    cell: int = END  # Where it last chose.
     landmark: int = 0  # Its last action's.
     held: int = 0  # For how many more steps it repeats that, unless it leaves the cell.
     taken: dict[int, set[int]] = field(default_factory=dict)  # By cell, if it is not exploring.
@@ -66,24 +68,34 @@ class Explorer:
         """Among regions with dense rewards, counts serve only the few episodes that explore. Others are not counted."""
         return self.cells is not None and not self.cells.repeat and self.budget.is_dense
 
-    def locate(self, seen: Sequence[Seen], may_add: bool) -> list[int]:
+    def locate(self, seen: Seen, may_add: bool) -> list[int]:
         """The cell of each observation. Without `may_add`, one in no known cell gets `END`."""
-        if (cells := self.cells) is None:
+        if self.cells is None:
             return [END] * len(seen)
-        if lost := [each for each in seen if each.cell is None or each.cell[0] is not cells]:
-            stacked = list(map(np.array, zip(*(each.encoded for each in lost), strict=True)))
-            for each, key in zip(lost, cells.keys(stacked, may_add), strict=True):
-                name = key if each.allowed is None else int(self._names(key, each.allowed))
-                if may_add and name not in self._numbers:
-                    self._numbers[name] = self.graph.add_cell(int(self.actions.open_landmarks(each.allowed).sum()))
-                each.cell = (cells, self._numbers[name]) if name in self._numbers else None
-        return [each.cell[1] if each.cell else END for each in seen]
+        names = self.cells.keys(seen.encoded, may_add)
+        if seen.allowed is not None:
+            names = self._names(np.array(names), seen.allowed).tolist()
+        for at, name in enumerate(names):
+            if may_add and name not in self._numbers:
+                allowed = self.actions.open_landmarks(None if seen.allowed is None else seen.allowed[at])
+                self._numbers[name] = self.graph.add_cell(int(allowed.sum()))
+        return [self._numbers.get(name, END) for name in names]
+
+    def _cells_of(self, seen: Seen, courses: Sequence[Course], places: list[int]) -> list[int]:
+        """`locate` for the training episodes at these places, which remember where they are until `watch`."""
+        cells = self.cells
+        lost = [at for at in places if (located := courses[at].located) is None or located[0] is not cells]
+        if lost and cells is not None:
+            found = self.locate(seen if len(lost) == len(seen) else seen.take(np.array(lost)), may_add=True)
+            for at, cell in zip(lost, found, strict=True):
+                courses[at].located = cells, cell
+        return [located[1] if (located := courses[at].located) and cells else END for at in places]
 
     def _names(self, keys: Any, allowed: np.ndarray) -> np.ndarray:
         """A mask is part of the state, whether or not the observation shows it."""
         return keys ^ (~allowed).dot(self._mask_hash)
 
-    def spreads(self, seen: Sequence[Seen]) -> np.ndarray:
+    def spreads(self, seen: Seen) -> np.ndarray:
         """The largest ‖m‖ among each observation's actions."""
         cells = np.array(self.locate(seen, may_add=False), int)
         return np.ones(len(seen)) if self.cells is None else np.where(cells == END, 1, self.graph.own_spreads()[cells])
@@ -92,18 +104,24 @@ class Explorer:
         """A `draw` from [0, 1) decides whether an episode explores. It keeps to that, so as to go all the way."""
         return Course(draw < self.budget.share(patience) and not (is_training and self.budget.debt > 0))
 
-    def narrow(self, seen: Sequence[Seen], courses: Sequence[Course]) -> list[np.ndarray | None]:
-        """For each episode, which landmarks it is to choose among; or None, for any action."""
-        if self.bounds is None and not any(course.is_exploring for course in courses):
-            return [None] * len(courses)
-        return list(map(self._narrow, self.locate(seen, may_add=False), seen, courses))
+    def narrow(self, seen: Seen, courses: Sequence[Course], is_training: bool) -> dict[int, np.ndarray | None]:
+        """For each episode that is led, by its place: the landmarks to choose among, or None for any action."""
+        if not (places := [at for at, course in enumerate(courses) if course.is_exploring or self.bounds is not None]):
+            return {}
+        cells = (
+            self._cells_of(seen, courses, places) if is_training else self.locate(seen.take(np.array(places)), False)
+        )
+        return {
+            at: self._narrow(cell, None if seen.allowed is None else seen.allowed[at], courses[at])
+            for at, cell in zip(places, cells, strict=True)
+        }
 
-    def _narrow(self, cell: int, seen: Seen, course: Course) -> np.ndarray | None:
+    def _narrow(self, cell: int, allowed: np.ndarray | None, course: Course) -> np.ndarray | None:
         has_stayed = cell == course.cell
         course.cell = cell
         if self.cells is None or cell == END or not (course.is_exploring or cell in course.taken):
             return None
-        doubts = self.actions.open_landmarks(seen.allowed).astype(float)
+        doubts = self.actions.open_landmarks(allowed).astype(float)
         if not course.is_exploring:
             # Where outcomes are sure and there is an end to reach, a second try of an action only closes a loop.
             doubts[list(course.taken[cell])] = 0
@@ -126,20 +144,37 @@ class Explorer:
         elif self.bounds is not None and self.budget.can_end:
             course.taken.setdefault(course.cell, set()).add(int(self.actions.nearest_landmarks(action)))
 
-    def watch(self, start: Seen, arrival: Seen | None, has_ended: bool, course: Course, patience: float) -> None:
-        """Take in the replay's newest step. `arrival` is None if it was terminal."""
-        budget, steps = self.budget, self.replay.steps
-        slot = (self.replay.n_steps - 1) % self.replay.capacity
+    def watch(
+        self, starts: Seen, steps: Arrays, arrivals: Seen, truncated: np.ndarray, courses: list[Course], patience: float
+    ) -> None:
+        """Take in the replay's newest `steps`, one of each of these episodes."""
+        budget, first, capacity = self.budget, self.replay.n_steps - len(courses), self.replay.capacity
+        rewards, terminal = steps["reward"].tolist(), steps["terminal"].tolist()
+        budget.take_in(min(rewards), max(rewards), any(terminal))
+        counted = list(range(len(courses) if self.cells else 0))
+        if self.is_resting:
+            counted = [at for at in counted if courses[at].is_exploring]
+            slots = first % capacity if len(courses) == 1 else self.replay.oldest_first(len(courses))
+            self._pairs[slots] = self._arrivals[slots] = UNCOUNTED
+            n_ends = sum(terminal) - sum(terminal[at] for at in counted)
+            budget.spend(END_COST * n_ends, n_steps=len(courses) - len(counted))
+        cells = self._cells_of(starts, courses, counted) if counted else []
+        for course in courses:
+            course.located = None
+        if not counted:
+            return
+        going = [at for at in counted if not terminal[at]]
+        following = dict(zip(going, self._cells_of(arrivals, courses, going), strict=True))
+        for at, cell in zip(counted, cells, strict=True):
+            has_ended = terminal[at] or truncated.item(at)
+            self._count((first + at) % capacity, cell, following.get(at, END), has_ended, patience)
+
+    def _count(self, slot: int, cell: int, following: int, has_ended: bool, patience: float) -> None:
+        """Each step changes what the next one counts as news, so they are taken in turn."""
+        budget, graph, steps = self.budget, self.graph, self.replay.steps
         reward, code = steps["reward"].item(slot), steps["action"][slot]
-        budget.take_in(reward, reward, arrival is None)
-        if self.cells is None:
-            return
-        if self.is_resting and not course.is_exploring:
-            self._pairs[slot] = self._arrivals[slot] = UNCOUNTED
-            budget.spend(END_COST * (arrival is None))
-            return
-        graph, action = self.graph, int(self.actions.nearest_landmarks(code))
-        cell, following, *_ = *self.locate([start, arrival] if arrival else [start], may_add=True), END
+        repeat = self.cells is not None and self.cells.repeat
+        action = int(self.actions.nearest_landmarks(code))
         known = graph.tried[cell].get(action)
         expected = 0.0 if known is None else graph.pairs.ahead.item(known)
         if self.actions.are_landmarks(code):
@@ -147,16 +182,16 @@ class Explorer:
             usual = reward if known is None else graph.pairs.reward.item(known)
             budget.compare(reward, usual, self._last_rewards.item(action))
             self._last_rewards[action] = reward
-        elif self.cells.repeat:
+        elif repeat:
             # Counted with the nearest landmark, an action that does something else would make that one look random.
             action = graph.action_with(cell, reward, following, default=action)
         pair = graph.add(Steps(cell, action, reward, following, steps["perturbation"][slot], self._is_prize(reward)))
         self._pairs[slot], self._arrivals[slot] = pair, following
 
         if following == END:
-            budget.spend(0 if self.cells.repeat else END_COST)
+            budget.spend(0 if repeat else END_COST)
         else:
-            budget.spend(KNOWN_COST * (self.cells.repeat and graph.doubt(following) < 2 * LEAST_NOISE))
+            budget.spend(KNOWN_COST * (repeat and graph.doubt(following) < 2 * LEAST_NOISE))
         self._credit = min(self._credit + WORK_A_STEP * budget.share(patience), MOST_CREDIT)
         if self._credit > 0 and (has_ended or graph.pairs.ahead.item(pair) < 0.999 * expected):
             self._credit -= graph.plan()

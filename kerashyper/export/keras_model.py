@@ -72,8 +72,8 @@ def _mean_values(agent: Agent, inputs: dict[Path, Any], with_centre: bool) -> An
     if n_states := run.observations.parts[0].n_states:
         ((path, leaf),) = run.observations.leaves
         checks.fits_in_memory("A table of every state's values", 16 * n_states * run.actions.n, "")
-        chunks = np.split(np.arange(n_states, dtype=np.int32)[:, None], range(1024, n_states, 1024))
-        table = np.concatenate([run.moments([*map(list, each)])[0] for each in chunks])
+        chunks = np.split(np.arange(n_states, dtype=np.int32), range(1024, n_states, 1024))
+        table = np.concatenate([run.means([each]) for each in chunks])
         return lookup(inputs[path] - int(leaf.start), table if with_centre else table - getattr(run, "centre", 0))
     scales = {name: ops.convert_to_numpy(tensor) for name, tensor in run.learner.frozen.items()}
     encoded = scaled(_encoded(run.observations, inputs), scales)

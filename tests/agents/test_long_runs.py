@@ -67,7 +67,7 @@ def test_values_keep_their_meaning_when_huge_rewards_recur_and_the_unit_grows(ki
 
     def values():
         """The deviation of `q_values` would also hold the error that the new rewards show."""
-        return run.moments_of(run.forward("greedy", [[here.astype(np.float32)]]))
+        return run.moments_of(run.forward("greedy", [here.astype(np.float32)[None]]))
 
     before = values()
     for _ in range(2):

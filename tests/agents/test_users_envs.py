@@ -129,7 +129,8 @@ def test_each_env_of_a_vector_explores_with_its_own_index(how):
     each_its_own = Preset(resample="reset", patience=0)  # A greedy episode has no index.
     agent, shared = fitted(gymnasium.make_vec("CartPole-v1", 4, how), 100, preset=each_its_own), []
     for _ in range(10):
-        samples = [lane.sample.tobytes() for lane in agent.state_.lanes.values() if lane.sample is not None]
+        lanes = agent.state_.lanes
+        samples = [lanes.samples[row].tobytes() for row in np.flatnonzero(lanes.is_live & lanes.has_sample)]
         shared.append((len(samples), len(set(samples))))
         agent.partial_fit(steps=1, verbose=False)
     assert (4, 4) in shared

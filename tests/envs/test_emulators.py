@@ -38,12 +38,12 @@ def test_callbacks_see_every_step_and_games_are_whole():
 
     agent = collector("ALE/Pong-v5", 451, callbacks=[Count()], n_step=1, **SHORT)
     assert seen == list(range(1, 452))
-    assert len(agent.state_.lanes) == 4
+    assert agent.state_.lanes.count == 4
     assert agent.history_["length"] == [50] * 8
     assert len(set(agent.history_["step"])) == 8
     batch = stored(agent)
     np.testing.assert_array_equal(batch.observations[0][:, 1:], batch.next_observations[0][:, :-1])
-    assert agent.state_.replay.n_rows == 451 + 12
+    assert agent.state_.replay.n_rows == 452 + 12  # A group's steps are stored together.
     assert isinstance(agent.make_env(), gymnasium.Env)
 
 
@@ -74,7 +74,7 @@ def test_training_in_pieces_is_training_at_once_and_goes_on_after_an_error_or_a_
 
 @pytest.mark.parametrize("options", [{"difficulty": 1}, {"max_episode_steps": 500}, {"obs_type": "ram"}])
 def test_what_the_emulators_cannot_do_is_played_in_one_env(options):
-    assert len(collector("ALE/Pong-v5", 23, env_kwargs=options, preset=Preset(emulators=4)).state_.lanes) == 1
+    assert collector("ALE/Pong-v5", 23, env_kwargs=options, preset=Preset(emulators=4)).state_.lanes.count == 1
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from kerashyper import HyperFQI
 from kerashyper.envs.actions import action_codec
-from kerashyper.replay import Seen
+from kerashyper.envs.seen import Seen
 from recipes.helpers.disguises import disguised
 from recipes.helpers.sparse_tasks import Ball
 
@@ -19,12 +19,12 @@ def walked(env, steps, state_of):
     env.action_space.seed(0)
     for _ in range(steps):
         states.append(state_of(env.unwrapped))
-        seen.append(Seen(run.observations.encode(observation)))
+        seen.append(observation)
         after, reward, terminated, truncated, _ = env.step(action := env.action_space.sample())
         agent.observe(observation, action, reward, after, terminated, truncated, learn=False)
         observation = env.reset()[0] if terminated or truncated else after
     run.explorer.review(steps, 0.99, np.random.default_rng(0))
-    return run.explorer, run.explorer.locate(seen, may_add=False), states
+    return run.explorer, run.explorer.locate(Seen(run.observations.encode_each(seen)), may_add=False), states
 
 
 @pytest.mark.parametrize("way", ["plain", "mixed", "clock", "picture", "joystick"])

@@ -26,7 +26,7 @@ from kerashyper.logs import Log
 from kerashyper.logs.log import as_log
 from kerashyper.networks import Blueprint, QNetwork
 from kerashyper.networks.user_torsos import checked_torso
-from kerashyper.replay import Layout, Seen
+from kerashyper.replay import Layout
 from kerashyper.schedules import Schedule
 from kerashyper.settings import (
     DEFAULT_REPLAY_BYTES,
@@ -134,8 +134,8 @@ class NeuralAgent(Agent[NeuralRun]):
         super()._take_up([name for name in changed if name in FIXED_SETTINGS])
         if any(name not in SCHEDULED for name in changed):
             run.learner.configure(self.make_update(run.learner.network, new.at(run.n_steps)))
-            for lane in run.lanes.values():
-                lane.sample = None
+            for lanes in run.all_lanes:
+                lanes.has_sample[:] = False
         run.take_up(new)
         run.keeps_gamma = self._is_chosen("gamma")
 
@@ -178,11 +178,11 @@ class NeuralAgent(Agent[NeuralRun]):
             raise ValueError("`support` is for an agent that has been fitted on a log. See the spread in `q_values`.")
         if not (rows := run.observations.split(observations)):
             return np.zeros(0)
-        means, spreads = self._moments(rows)
-        greedy = [
-            run.actions.best(mean[:, None], run.actions.mask(row, None)) for mean, row in zip(means, rows, strict=True)
-        ]
-        chosen = spreads[np.arange(len(rows)), np.reshape(greedy, (len(rows), -1))[:, 0]]
+        seen = self._seen(rows)
+        with self._locks.acting:
+            means, spreads = run.moments(seen.encoded)
+        greedy = run.actions.best(means[..., None], seen.allowed)
+        chosen = spreads[np.arange(len(rows)), greedy.reshape(len(rows), -1)[:, 0]]
         return run.typical_spread / np.maximum(chosen, run.typical_spread)
 
     def novelty(self, observations: Any) -> np.ndarray:
@@ -193,10 +193,9 @@ class NeuralAgent(Agent[NeuralRun]):
         run = self.state_
         if run.explorer is None:
             raise ValueError("`novelty` is the explorer's, and there is none with `patience=0`. See `q_values`.")
-        seen = [
-            Seen(run.observations.encode(row), run.actions.mask(row, None))
-            for row in run.observations.split(observations)
-        ]
+        if not (rows := run.observations.split(observations)):
+            return np.zeros(0)
+        seen = self._seen(rows)
         with self._locks.acting:
             return run.explorer.spreads(seen)
 

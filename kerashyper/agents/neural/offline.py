@@ -72,7 +72,7 @@ def store_log(run: "NeuralRun", log: Transitions) -> None:
     run.randomness = randomness(run, log, observations)
     run.log_digest += digest
     if run.calibrated:
-        if run.scaler and sum(run.scaler.watch(extreme(observations[-1], axis=0)) for extreme in (np.min, np.max)):
+        if run.scaler and run.scaler.watch(observations[-1]):
             run.learner.freeze(run.scaler.arrays())
         run.cache_priors(rows)
     else:
@@ -122,7 +122,7 @@ def measure_typical_spread(run: "NeuralRun") -> None:
     """The spread that most stored actions are within. It is saved, so that `support` needs no replay."""
     slots = run.replay.draw(np.random.default_rng(0), (TYPICAL_ROWS,), after=run.n_forgotten)
     batch = run.replay.steps_at(slots)
-    coefficients = run.forward_all("greedy", batch.observations)
+    coefficients = run.forward("greedy", batch.observations)
     weights = batch.actions if batch.actions.ndim == 2 else np.eye(run.actions.n)[batch.actions]
     _, spreads = run.learner.update.distribution.moments(np.matmul(weights[:, None], coefficients)[:, 0])
     run.typical_spread = float(np.quantile(spreads, TYPICAL_SHARE)) * run.unit

@@ -2,19 +2,23 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from kerashyper import backend, checks, migrations
+from kerashyper.agents.lanes import Lanes
 from kerashyper.agents.neural import exploring, offline, strides, value_error
-from kerashyper.agents.run import Lane, Run
-from kerashyper.archive import Groups, Reader
+from kerashyper.agents.run import Run
+from kerashyper.archive import Arrays, Groups, Reader
 from kerashyper.envs.actions import Code
-from kerashyper.envs.drivers import Outcome
+from kerashyper.envs.drivers import Outcomes
 from kerashyper.envs.observations import Encoded
+from kerashyper.envs.seen import Seen
 from kerashyper.envs.source import Task
 from kerashyper.exploration import Course, Explorer
 from kerashyper.exploration.axes import Moves, wave_directions
@@ -25,7 +29,7 @@ from kerashyper.locks import letting_others_act
 from kerashyper.networks import Blueprint, NonlinearNetwork
 from kerashyper.networks.user_torsos import torso_config
 from kerashyper.normalizer import Normalizer
-from kerashyper.replay import Layout, Replay, Seen
+from kerashyper.replay import Layout, Links, Replay
 from kerashyper.scaling import ObservationScaler, pixel_scales
 from kerashyper.settings import Settings
 
@@ -37,6 +41,7 @@ _COUNTERS = (
     *("n_logged", "n_forgotten", "return_spread", "randomness", "typical_spread", "log_digest", "logged_until"),
 )
 SCALE_SAMPLE = 100_000
+PICTURE_ERROR_PERIOD = 10_000
 LEAST_REVIEW_PERIOD, REVIEWS_A_DOUBLING = 128, 20
 
 
@@ -52,7 +57,7 @@ class NeuralRun(Run):
         super().__init__(task, seed, settings.bins)
         parts, self.settings, self.index_dim = self.observations.parts, settings, settings.index_dim
         self.replay = Replay(Layout.of(task, settings), settings.buffer_size)
-        self.most_lanes = min(self.most_lanes, max(settings.buffer_size, 1000))
+        self.streams.most = min(self.streams.most, max(settings.buffer_size, 1000))
         blueprint = Blueprint(parts, self.actions.n, settings.at(0), torso, self.rngs["weights"])
         update = make(blueprint)
         self._is_linear = not isinstance(update.network, NonlinearNetwork)
@@ -127,14 +132,19 @@ class NeuralRun(Run):
         """Caution fades as the agent's own steps outnumber a log's."""
         return self.n_logged / self.n_remembered if self.n_logged else 0.0
 
+    @property
+    def all_lanes(self) -> tuple[Lanes, Lanes]:
+        return self.lanes, self.streams.lanes
+
     def take_up(self, settings: Settings) -> None:
         """Change settings that do not shape the network."""
         self.settings = settings
         if bool(settings.patience) != bool(self.explorer):
             self.explorer = Explorer(self.replay, self.actions) if settings.patience else None
             self.next_review_at = 0
-            for lane in self.lanes.values():
-                lane.is_greedy, lane.forecast, lane.course = False, None, Course()
+            for lanes in self.all_lanes:
+                lanes.is_greedy[:] = lanes.has_forecast[:] = False
+                lanes.courses[:] = [Course() for _ in lanes.courses]
 
     def settings_now(self) -> Settings:
         return self.settings.at(self.n_steps)
@@ -142,23 +152,25 @@ class NeuralRun(Run):
     def check_room_for(self, n_lanes: int) -> None:
         checks.whole("buffer_size", self.settings.buffer_size, low=n_lanes * (self.settings.at(0).n_step + 1))
 
-    def forward(self, outputs: str, encoded: Sequence[Encoded]) -> np.ndarray:
-        if len(encoded) == 1:
-            return self.learner.forward(outputs, [part[None] for part in encoded[0]])
-        chunks = (encoded[start : start + self._chunk] for start in range(0, len(encoded), self._chunk))
-        stacked = ([np.stack(parts) for parts in zip(*chunk, strict=True)] for chunk in chunks)
-        return np.concatenate([self.forward_all(outputs, parts) for parts in stacked])
-
-    def forward_all(self, outputs: str, parts: Encoded, is_padded: bool = False) -> np.ndarray:
-        """For stacked observations. Each batch size is compiled anew, so only powers of two, or one, are used."""
+    def forward(self, outputs: str, parts: Encoded, is_padded: bool = False) -> np.ndarray:
+        """Each batch size is compiled anew, so only powers of two are used; or if `is_padded`, only one size."""
         count, found = len(parts[0]), []
         size = self._chunk if is_padded else min(self._chunk, 1 << (count - 1).bit_length())
+        if size == count:
+            return self.learner.forward(outputs, parts)
         for start in range(0, count, size):
-            rows = slice(start, start + size) if start + size <= count else np.arange(start, start + size) % count
-            found.append(self.learner.forward(outputs, [part[rows] for part in parts]))
+            rows = np.arange(start, start + size)
+            found.append(self.learner.forward(outputs, [part.take(rows, 0, mode="wrap") for part in parts]))
         return np.concatenate(found)[:count]
 
-    def moments(self, encoded: list[Encoded]) -> tuple[np.ndarray, np.ndarray]:
+    def means(self, encoded: Encoded) -> np.ndarray:
+        return self.moments_of(self.forward("greedy", encoded))[0]
+
+    def greedy(self, seen: Seen) -> np.ndarray:
+        means = self.forward("greedy", seen.encoded) @ self.learner.update.distribution.mean
+        return self.actions.best(means[..., None], seen.allowed)
+
+    def moments(self, encoded: Encoded) -> tuple[np.ndarray, np.ndarray]:
         means, spreads = self.moments_of(self.forward("greedy", encoded))
         return means, np.hypot(spreads, np.float32(self.value_error))
 
@@ -169,79 +181,109 @@ class NeuralRun(Run):
         )
         return means + np.float64(centre) if centre else means, spreads
 
-    def look(self, seen: Sequence[Seen]) -> None:
+    def look(self, seen: Seen) -> None:
         """One pass gives both the coefficients for the next action and the prior to cache."""
-        encoded = [each.encoded for each in seen]
-        if seen and self._is_linear:
-            outputs = self.forward("exploring", encoded)
-            for number, each in enumerate(seen):  # Iterating over an array is slow enough to show.
-                each.coefficients, each.prior = outputs[number, 0], outputs[number, 1]
-        elif seen and self.settings.cache_prior:
-            for each, prior in zip(seen, self.forward("prior", encoded), strict=True):
-                each.prior = prior
+        if self._is_linear:
+            outputs = self.forward("exploring", seen.encoded)
+            seen.coefficients, seen.prior = outputs[:, 0], outputs[:, 1]
+        elif self.settings.cache_prior:
+            seen.prior = self.forward("prior", seen.encoded)
 
     def draw_index(self, rng: np.random.Generator) -> np.ndarray:
         return self.learner.update.distribution.sample(rng, (self.settings.optimism,))
 
-    def next_index(self) -> np.ndarray:
-        """For training, from a stream that is drawn in blocks."""
-        self.n_drawn += 1
-        return self._indices.at(self.n_drawn - 1, self.settings.optimism)
+    def next_indices(self, count: int) -> np.ndarray:
+        """For so many lanes in training, from a stream that is drawn in blocks."""
+        self.n_drawn += count
+        return self._indices.at(self.n_drawn - count, count, self.settings.optimism)
 
-    def explore(self, lanes: Sequence[Lane], rng: np.random.Generator, is_training: bool) -> list[Code]:
-        return exploring.next_actions(self, lanes, rng, is_training)
+    def explore(self, lanes: Lanes, rows: np.ndarray, rng: np.random.Generator, is_training: bool) -> np.ndarray:
+        if self.stride == 1:
+            return exploring.next_actions(self, lanes, rows, rng, is_training)
+        actions, is_free = lanes.action[rows], lanes.n_held[rows] == 0
+        if is_free.any():
+            actions[is_free] = exploring.next_actions(self, lanes, rows[is_free], rng, is_training)
+        return actions
 
     def explore_once(self, seen: Seen, indices: np.ndarray, is_given: bool, rng: np.random.Generator) -> Code:
         return exploring.action_for_user(self, seen, indices, is_given, rng)
 
-    def figures(self, lane: Lane) -> dict[str, float]:
-        return exploring.figures(self, lane)
+    def figures(self, lanes: Lanes, row: int) -> dict[str, float]:
+        return exploring.figures(self, lanes, row)
 
-    def choose(self, seen: Seen, sample: np.ndarray, rng: np.random.Generator) -> Code:
-        settings = self.settings
-        remaining = max(1 - self.n_steps / settings.epsilon_steps, 0) if settings.epsilon_steps else 0
-        if (epsilon := settings.epsilon + (1 - settings.epsilon) * remaining) and rng.random() < epsilon:
-            return self.actions.random(rng, seen.allowed)
-        return self.actions.best(self.sampled_values(seen, sample), seen.allowed)
-
-    def sampled_values(self, seen: Seen, sample: np.ndarray) -> np.ndarray:
+    def sampled_values(self, seen: Seen, samples: np.ndarray) -> np.ndarray:
+        """(observations, optimism, 1 + index_dim) -> (observations, actions, optimism)."""
         if seen.coefficients is not None:
-            return seen.coefficients.dot(sample.T)
-        return self.learner.forward("sampled", [part[None] for part in seen.encoded], sample)[0]
+            return seen.coefficients @ samples.transpose(0, 2, 1)
+        each = ([part[at : at + 1] for part in seen.encoded] for at in range(len(seen)))
+        return np.concatenate(list(map(partial(self.learner.forward, "sampled"), each, samples)))
 
-    def receive(self, seen: Sequence[Seen]) -> None:
+    def receive(self, seen: Seen) -> None:
         if self.calibrated:
-            if self.scaler and not self.scaler.all_varied and sum(self.scaler.watch(each.encoded[-1]) for each in seen):
+            if self.scaler and not self.scaler.all_varied and self.scaler.watch(seen.encoded[-1]):
                 self.learner.freeze(self.scaler.arrays())
             self.look(seen)
-            if self.explorer and self.stride == 1 and not self.explorer.is_resting:
-                self.explorer.locate(seen, may_add=True)
 
-    def store(self, lane: Lane, action: Code, outcome: Outcome, arrival: Seen | None) -> None:
-        settings = self.settings
-        reward = min(max(outcome.reward, -1.0), 1.0) if settings.clip_rewards else outcome.reward
-        lost_a_life = outcome.lives is not None and lane.lives is not None and outcome.lives < lane.lives
-        terminal = outcome.terminated or (lost_a_life and settings.life_loss_is_terminal)
-        if lane.forecast:
-            lane.forecast.add(reward, 0.0 if terminal else self.gamma)
-        start, repeats = lane.seen, 0
-        if isinstance(outcome.lane, tuple):
+    def begin(self, lanes: Lanes, starts: Outcomes, seen: Seen) -> None:
+        super().begin(lanes, starts, seen)
+        self._lose_lives(lanes, starts)
+
+    def _lose_lives(self, lanes: Lanes, outcomes: Outcomes) -> np.ndarray:
+        """Mark the terminal steps."""
+        if not (self.settings.life_loss_is_terminal and outcomes.lives):
+            return outcomes.terminated
+        before, now = lanes.lives[outcomes.lanes], np.array(outcomes.lives, float)
+        lanes.lives[outcomes.lanes] = np.where(np.isnan(now), before, now)
+        return outcomes.terminated | (now < before)
+
+    def store(self, lanes: Lanes, actions: np.ndarray, outcomes: Outcomes, arrivals: Seen | None) -> None:
+        if self.settings.clip_rewards:
+            outcomes = outcomes._replace(rewards=outcomes.rewards.clip(-1, 1))
+        rows, terminal = outcomes.lanes, self._lose_lives(lanes, outcomes)
+        exploring.realise(self, lanes, rows, outcomes.rewards, terminal)
+        columns = {
+            "action": actions,
+            "reward": outcomes.rewards,
+            "terminal": terminal,
+            "perturbation": self._perturbations.at(self.n_steps, len(rows), 1)[:, 0, 1:],
+        }
+        terminated, truncated = outcomes.terminated, outcomes.truncated
+        if lanes is not self.lanes:
             self._settle_stride(1)  # The user's own steps are never given up.
         elif self.stride > 1:
-            hold = lane.hold = lane.hold or strides.Hold(start)
-            hold.add(reward, self.gamma)
-            goes_on = hold.length < self.stride and not (terminal or outcome.truncated)
-            if goes_on and arrival and (arrival.allowed is None or self.actions.allows(arrival.allowed, action)):
+            is_over = strides.hold(lanes, outcomes, terminal, arrivals, self.stride, self.gamma)
+            if not np.count_nonzero(is_over):
                 return
-            start, reward, repeats, lane.hold = hold.start, hold.reward, hold.length - 1, None
-        perturbation = self._perturbations.at(self.n_steps, 1)[0, 1:]
-        step = start, action, reward, perturbation, arrival, terminal
-        lane.serial = self.replay.add(*step, previous=lane.serial, joins=not lane.is_off_policy, repeats=repeats)
-        if self.explorer and not lane.course.is_exploring:
-            self._on_policy.append(lane.serial)
+            arrivals = arrivals and arrivals.take(is_over[~terminated].nonzero()[0])
+            rows, terminated, truncated = rows[is_over], terminated[is_over], truncated[is_over]
+            columns = {name: column[is_over] for name, column in columns.items()}
+            columns |= {"reward": lanes.held_reward[rows], "repeats": lanes.n_held[rows] - 1}
+            lanes.held_reward[rows] = lanes.n_held[rows] = 0
+
+        self._add(lanes, rows, columns, arrivals, terminated, truncated)
+
+    def _add(
+        self,
+        lanes: Lanes,
+        rows: np.ndarray,
+        columns: Arrays,
+        arrivals: Seen | None,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+    ) -> None:
+        starts, which = lanes.seen.take(rows), lanes.which(rows)
+        if arrivals:
+            self.receive(arrivals)
+        if arrivals is None or len(arrivals) < len(rows):
+            # For a lane that has terminated, any observation stands in.
+            arrivals = arrivals.pick(np.cumsum(~terminated) - 1) if arrivals else starts
+        links = Links(lanes.serial[which], lanes.is_off_policy[which], arrivals, terminated)
+        lanes.serial[which] = serials = self.replay.add(starts, columns, links)
         if self.explorer:
-            has_ended = terminal or outcome.truncated
-            self.explorer.watch(start, None if terminal else arrival, has_ended, lane.course, self.patience)
+            courses = lanes.courses[which].tolist()
+            self._on_policy.extend(compress(serials.tolist(), [not course.is_exploring for course in courses]))
+            self.explorer.watch(starts, columns, arrivals, truncated, courses, self.patience)
+        lanes.seen.put(rows, arrivals)
 
     def _settle_stride(self, stride: int) -> None:
         """Held actions reach other states, and have other values. So the steps and scales so far are given up."""
@@ -278,7 +320,10 @@ class NeuralRun(Run):
                 self._multiply(self.learner.network.output_weights(), factor)
         if self.explorer:
             self.explorer.review(self.n_remembered, self.gamma, self.rngs["training"])
-            self._measure_value_error()
+            # With pictures, a measurement takes as long as a hundred steps.
+            period = PICTURE_ERROR_PERIOD if self.replay.layout.parts[0].kind == "image" else 1
+            if self.next_review_at // period > self.replay.n_steps // period:
+                self._measure_value_error()
 
     def _measure_value_error(self) -> None:
         if self.explorer and self.n_updates:
@@ -287,8 +332,8 @@ class NeuralRun(Run):
 
     def _highest_value(self) -> float:
         """Among those that are at hand."""
-        at_hand = [lane.seen.coefficients for lane in self.lanes.values() if lane.seen.coefficients is not None]
-        highest = [self.moments_of(each[None])[0].max() for each in at_hand]
+        at_hand = (lanes.seen.take(lanes.live()).coefficients for lanes in self.all_lanes)
+        highest = [self.moments_of(each)[0].max() for each in at_hand if each is not None and len(each)]
         if self.explorer and self.explorer.bounds is not None:
             highest.append(self.explorer.bounds[1:, 0].max())
         return float(max(highest, default=-np.inf))
@@ -362,11 +407,13 @@ class NeuralRun(Run):
         settings, distribution = self.settings, self.learner.update.distribution
         if settings.target_index == "mean":
             return np.tile(distribution.mean, (*shape, 1, 1))
-        if settings.target_index != "acting" or not self.lanes:
+        live = [(lanes, lanes.live()) for lanes in self.all_lanes if settings.target_index == "acting"]
+        if not (live := [(lanes, rows) for lanes, rows in live if len(rows)]):
             return distribution.sample(rng, (*shape, settings.optimism))
-        for lane in self.lanes.values():
-            lane.sample = self.next_index() if lane.sample is None else lane.sample
-        acting = np.array([lane.sample for lane in self.lanes.values()])
+        for lanes, rows in live:
+            if len(new := rows[~lanes.has_sample[rows]]):
+                lanes.follow(new, self.next_indices(len(new)))
+        acting = np.concatenate([lanes.samples[rows] for lanes, rows in live])
         return acting[rng.integers(len(acting), size=shape)]
 
     def calibrate(self) -> None:
@@ -395,7 +442,7 @@ class NeuralRun(Run):
         """Also return about `n_wanted` of them."""
         sample, stride = [], math.ceil(len(rows) / max(n_wanted, 1))
         for own in np.split(rows, range(16 * self._chunk, len(rows), 16 * self._chunk)):
-            priors = self.forward_all("prior", self.replay.observations_at(own))
+            priors = self.forward("prior", self.replay.observations_at(own))
             sample.append(priors[::stride].copy())
             if self.settings.cache_prior:
                 self.replay.rows["prior"][own] = priors
@@ -409,7 +456,10 @@ class NeuralRun(Run):
         self._look_again()
 
     def _look_again(self) -> None:
-        self.look([seen for lane in self.lanes.values() for seen in (lane.seen, lane.arrival) if seen])
+        for lanes in self.all_lanes:
+            if len(rows := lanes.live()):
+                self.look(seen := lanes.seen.take(rows))
+                lanes.seen.put(rows, seen)
 
     def describe(self, with_replay: bool) -> dict[str, Any]:
         return super().describe(with_replay) | {

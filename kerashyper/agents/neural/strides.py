@@ -1,25 +1,29 @@
 """Action repeat, for tasks whose steps are too small for one of them to change a value."""
 
-from dataclasses import dataclass
+import numpy as np
 
+from kerashyper.agents.lanes import Lanes
+from kerashyper.envs.drivers import Outcomes
+from kerashyper.envs.seen import Seen
 from kerashyper.exploration import Explorer
-from kerashyper.replay import Seen
 
 MEASURED_AFTER = 2000  # Steps. They are given up if the stride turns out above 1, so it is not measured much later.
 STRIDES_A_DEVIATION, LEAST_STRIDE, LONGEST_STRIDE = 3.5, 4, 16
 
 
-@dataclass(slots=True)
-class Hold:
-    """The steps for which an action has been held so far. The replay gets them as one."""
-
-    start: Seen
-    reward: float = 0.0  # Discounted.
-    length: int = 0
-
-    def add(self, reward: float, gamma: float) -> None:
-        self.reward += gamma**self.length * reward
-        self.length += 1
+def hold(
+    lanes: Lanes, outcomes: Outcomes, terminal: np.ndarray, arrivals: Seen | None, stride: int, gamma: float
+) -> np.ndarray:
+    """Add a step to each lane's `held_reward`, and mark those whose action ends. The replay gets it as one step."""
+    rows = outcomes.lanes
+    lanes.held_reward[rows] += gamma ** lanes.n_held[rows] * outcomes.rewards
+    lanes.n_held[rows] += 1
+    is_over = (lanes.n_held[rows] == stride) | terminal | outcomes.truncated
+    if arrivals and arrivals.allowed is not None:
+        going = ~outcomes.terminated
+        held = lanes.action[rows[going]].reshape(len(arrivals), -1)
+        is_over[going] |= ~np.take_along_axis(arrivals.allowed, held, axis=1).all(axis=1)
+    return is_over
 
 
 def best_stride(explorer: Explorer | None) -> int:

@@ -29,7 +29,7 @@ def measure(run: "NeuralRun", serials: np.ndarray) -> float | None:
     batch = replay.transitions_at((serials - 1) % replay.capacity, 1, run.gamma)
     mean_index = run.learner.update.distribution.mean
     here, there = (
-        run.forward_all("greedy", each, is_padded=True) @ mean_index
+        run.forward("greedy", each, is_padded=True) @ mean_index
         for each in (batch.observations, batch.next_observations or [])
     )
     taken = (here * batch.actions).sum(axis=1) if batch.actions.ndim == 2 else here[np.arange(len(here)), batch.actions]

@@ -1,20 +1,21 @@
 """A tabular agent's run: counting transitions, and planning once an episode."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from kerashyper import checks
-from kerashyper.agents.run import Lane, Run
+from kerashyper.agents.lanes import Lanes
+from kerashyper.agents.run import Run
 from kerashyper.agents.tabular.planning import Counts, Planner, TabularSettings
 from kerashyper.archive import Arrays, Groups, Reader
 from kerashyper.envs.actions import MAX_ACTIONS, ActionCodec
-from kerashyper.envs.drivers import Outcome
+from kerashyper.envs.drivers import Outcomes
 from kerashyper.envs.observations import Encoded
+from kerashyper.envs.seen import Seen
 from kerashyper.envs.source import Task
 from kerashyper.indices import unit_vectors
-from kerashyper.replay import Seen
 
 N_SAMPLES, PLANS_KEPT = 32, 16
 N_SEEDS = 2**24  # float32 holds each of them exactly.
@@ -45,45 +46,47 @@ class TabularRun(Run):
         self._moments: np.ndarray | None = None
         self._plans: dict[int, np.ndarray] = {}
 
-    def moments(self, encoded: list[Encoded]) -> tuple[np.ndarray, np.ndarray]:
+    def moments(self, encoded: Encoded) -> tuple[np.ndarray, np.ndarray]:
         if self._moments is None:
             samples = np.stack([self.planner.sample(np.random.default_rng(N_SEEDS + n)) for n in range(N_SAMPLES)])
             self._moments = np.stack([samples.mean(axis=0), samples.std(axis=0, ddof=1)])
-        mean, std = self._moments[:, [int(each[0]) for each in encoded]]
+        mean, std = self._moments[:, encoded[0]]
         return mean, std
 
     def draw_index(self, rng: np.random.Generator) -> np.ndarray:
         return np.array([[1, rng.integers(N_SEEDS)]], np.float32)
 
-    def sample_of(self, indices: np.ndarray) -> np.ndarray:
+    def explore_once(self, seen: Seen, indices: np.ndarray, is_given: bool, rng: np.random.Generator) -> int:
         """An index keeps its plan until an episode ends, even though the counts move on."""
         if (seed := abs(int(indices[0, 1]))) not in self._plans:
             self._plans = dict([*self._plans.items()][1 - PLANS_KEPT :])
             self._plans[seed] = self.planner.sample(np.random.default_rng(seed))
-        return self._plans[seed]
+        return self.actions.best(self._plans[seed][seen.encoded[0], :, None], seen.allowed)[0]
 
-    def explore(self, lanes: Sequence[Lane], rng: np.random.Generator, is_training: bool) -> list[int]:
-        for lane in lanes:
-            # An episode that outlasts the horizon gets a new plan, so that one with no end still learns.
-            if lane.sample is None or lane.length % self.settings.horizon == 0:
-                lane.sample = self.planner.sample(rng)
-                self.n_updates += is_training
-        return [self.choose(lane.seen, lane.sample, rng) for lane in lanes if lane.sample is not None]
+    def explore(self, lanes: Lanes, rows: np.ndarray, rng: np.random.Generator, is_training: bool) -> np.ndarray:
+        # An episode that outlasts the horizon gets a new plan, so that one with no end still learns.
+        for row in rows[~lanes.has_sample[rows] | (lanes.length[rows] % self.settings.horizon == 0)]:
+            lanes.follow(np.array([row]), self.planner.sample(rng)[None])
+            self.n_updates += is_training
+        seen = lanes.seen.take(rows)
+        return self.actions.best(lanes.samples[rows, seen.encoded[0], :, None], seen.allowed)
 
-    def choose(self, seen: Seen, sample: np.ndarray, rng: np.random.Generator) -> int:
-        return self.actions.best(sample[int(seen.encoded[0]), :, None], seen.allowed)
+    def receive(self, seen: Seen) -> None:
+        if seen.allowed is not None:
+            self.counts.allowed[seen.encoded[0]] = seen.allowed
 
-    def receive(self, seen: Sequence[Seen]) -> None:
-        for each in seen:
-            if each.allowed is not None:
-                self.counts.allowed[int(each.encoded[0])] = each.allowed
-
-    def store(self, lane: Lane, action: int, outcome: Outcome, arrival: Seen | None) -> None:
-        perturbation = unit_vectors(self.rngs["training"], (self.settings.index_dim,))
-        next_state = None if arrival is None else int(arrival.encoded[0])
-        self.counts.add(int(lane.seen.encoded[0]), action, outcome.reward, next_state, perturbation)
+    def store(self, lanes: Lanes, actions: np.ndarray, outcomes: Outcomes, arrivals: Seen | None) -> None:
+        rows = outcomes.lanes
+        starts = lanes.seen.encoded[0][rows].tolist()
+        if arrivals:
+            self.receive(arrivals)
+            lanes.seen.put(rows[~outcomes.terminated], arrivals)
+        for at, start in enumerate(starts):
+            perturbation = unit_vectors(self.rngs["training"], (self.settings.index_dim,))
+            next_state = None if outcomes.terminated[at] else lanes.seen.encoded[0].item(rows[at])
+            self.counts.add(start, actions.item(at), outcomes.rewards.item(at), next_state, perturbation)
         self._moments = None
-        if outcome.terminated or outcome.truncated:
+        if np.count_nonzero(outcomes.terminated | outcomes.truncated):
             self._plans.clear()
 
     def describe(self, with_replay: bool) -> dict[str, Any]:

@@ -1,0 +1,121 @@
+"""The episodes under way, as arrays with a row for each env or stream."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kerashyper.envs.actions import Code
+from kerashyper.envs.drivers import Outcomes
+from kerashyper.envs.observations import Part
+from kerashyper.envs.seen import Seen
+from kerashyper.exploration import Course
+
+_ALL = slice(None)
+# Each is 0 as an episode begins.
+_COLUMNS = {
+    "is_live": bool,
+    "total_reward": float,
+    "length": int,
+    "lives": float,
+    "serial": int,  # Its last step in the replay.
+    "draws_at": int,  # The length at which it next decides whether to explore.
+    "has_sample": bool,
+    "is_greedy": bool,
+    "is_off_policy": bool,  # Whether `action` was chosen against the values.
+    "n_held": int,  # The steps for which `action` has been repeated so far,
+    "held_reward": float,  # and their discounted rewards.
+    "has_forecast": bool,  # Whether the next four measure how well its first value was predicted.
+    "predicted_value": float,
+    "spread": float,
+    "realised_value": float,
+    "discount": float,
+}
+
+
+class Lanes:
+    """Each of `_COLUMNS` is an attribute.
+
+    Attributes:
+        seen: The observation at which each last chose, or is about to choose, its `action`.
+        samples: The value function that each follows: indices, or a table.
+        courses: How each explores.
+    """
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> np.ndarray: ...
+
+    def __init__(self, count: int, parts: list[Part], any_action: Code) -> None:
+        self.count = count
+        self.seen = Seen([np.zeros((count, *part.shape), part.dtype) for part in parts])
+        self.action = np.full((count, *np.shape(any_action)), any_action)
+        self.samples: Any = None
+        self.courses = np.empty(count, object)
+        self._columns: dict[str, np.ndarray] = {name: np.zeros(count, kind) for name, kind in _COLUMNS.items()}
+        vars(self).update(self._columns)
+
+    def which(self, rows: np.ndarray) -> Any:
+        """An index for these rows. A slice is faster where they are all the rows, as with a single env."""
+        return _ALL if len(rows) == self.count else rows
+
+    def begin(self, rows: np.ndarray, seen: Seen) -> None:
+        for column in self._columns.values():
+            column[rows] = 0
+        self.is_live[rows] = True
+        self.seen.put(rows, seen)
+        self.courses[rows] = [Course() for _ in rows]
+
+    def advance(self, outcomes: Outcomes) -> list[int]:
+        """Add up a step, and return the positions in `outcomes` of the episodes that it has ended."""
+        which = self.which(outcomes.lanes)
+        self.total_reward[which] += outcomes.rewards
+        self.length[which] += 1
+        ends = zip(outcomes.terminated.tolist(), outcomes.truncated.tolist(), strict=True)
+        return [at for at, (terminated, truncated) in enumerate(ends) if terminated or truncated]
+
+    def follow(self, rows: np.ndarray, samples: np.ndarray) -> None:
+        if self.samples is None or self.samples.shape[1:] != samples.shape[1:]:
+            self.samples = np.zeros((self.count, *samples.shape[1:]), samples.dtype)
+        which = self.which(rows)
+        self.samples[which], self.has_sample[which] = samples, True
+
+    def live(self) -> np.ndarray:
+        return self.is_live.nonzero()[0]
+
+    def widened(self, count: int, parts: list[Part]) -> "Lanes":
+        wider, rows = Lanes(count, parts, self.action[0]), np.arange(self.count)
+        wider.seen.put(rows, self.seen)
+        wider.courses[rows] = self.courses
+        for name, column in self._columns.items():
+            wider._columns[name][rows] = column
+        wider.has_sample[:] = False
+        return wider
+
+
+class Streams:
+    """A lane for each `stream` of `observe`. Beyond `most`, those that have been quiet the longest are let go."""
+
+    def __init__(self, most: int, parts: list[Part], any_action: Code) -> None:
+        self.most, self._parts = most, parts
+        self.lanes = Lanes(1, parts, any_action)
+        self._rows: dict[Hashable, int] = {}  # In the order of their last use.
+        self._free = [0]
+
+    def row_of(self, stream: Hashable) -> int:
+        row = self._rows.pop(stream, None)
+        self._rows[stream] = row = self._new_row() if row is None else row
+        return row
+
+    def close(self, stream: Hashable) -> None:
+        self._free.append(row := self._rows.pop(stream))
+        self.lanes.is_live[row] = False
+
+    def _new_row(self) -> int:
+        if len(self._rows) >= self.most:
+            for stream in list(self._rows)[: len(self._rows) // 4 + 1]:
+                self.close(stream)
+        if not self._free:
+            self.lanes = self.lanes.widened(min(2 * self.lanes.count, self.most), self._parts)
+            self._free = list(range(len(self._rows), self.lanes.count))
+        return self._free.pop()
