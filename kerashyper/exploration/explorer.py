@@ -24,6 +24,7 @@ GROWTH = 0.5  # The share by which the steps grow between two layouts.
 HOLD = 2  # The most steps for which an action is held, for each typical step in a region's radius.
 WORK_A_STEP, MOST_CREDIT = 15_000, 3_000_000  # In the units of `Graph.plan`.
 POOL_SIZE, POOL_SHARE = 4096, 0.5
+RESTING_SHARE = 0.05
 RESTING_STEPS = 1 << 12  # In place of `MOST_STEPS`.
 UNCOUNTED = -1
 
@@ -63,10 +64,11 @@ class Explorer:
         self._last_rewards = np.zeros(len(self.actions.landmarks))
         self._next_layout_at, self._credit = 0, 0.0
 
-    @property
-    def is_resting(self) -> bool:
-        """Among regions with dense rewards, counts serve only the few episodes that explore. Others are not counted."""
-        return self.cells is not None and not self.cells.repeat and self.budget.is_dense
+    def is_resting(self, patience: float) -> bool:
+        """Among regions, counts serve only episodes that explore. Once those are few, the others are not counted."""
+        if self.cells is None or self.cells.repeat:
+            return False
+        return self.budget.is_dense or self.budget.share(patience) < RESTING_SHARE
 
     def locate(self, seen: Seen, may_add: bool) -> list[int]:
         """The cell of each observation. Without `may_add`, one in no known cell gets `END`."""
@@ -152,7 +154,7 @@ class Explorer:
         rewards, terminal = steps["reward"].tolist(), steps["terminal"].tolist()
         budget.take_in(min(rewards), max(rewards), any(terminal))
         counted = list(range(len(courses) if self.cells else 0))
-        if self.is_resting:
+        if self.is_resting(patience):
             counted = [at for at in counted if courses[at].is_exploring]
             slots = first % capacity if len(courses) == 1 else self.replay.oldest_first(len(courses))
             self._pairs[slots] = self._arrivals[slots] = UNCOUNTED
@@ -201,10 +203,10 @@ class Explorer:
         highest = self.budget.highest_reward
         return (rewards > highest / 2) & (highest > 0 and self.cells is not None and not self.cells.repeat)
 
-    def review(self, n_remembered: int, gamma: float, rng: np.random.Generator) -> None:
+    def review(self, n_remembered: int, gamma: float, patience: float, rng: np.random.Generator) -> None:
         """Work out the bounds and the steps to replay again, and the cells too whenever the steps have grown."""
         slots = self.replay.oldest_first(
-            min(n_remembered, self._window, RESTING_STEPS if self.is_resting else math.inf)
+            min(n_remembered, self._window, RESTING_STEPS if self.is_resting(patience) else math.inf)
         )
         if self.replay.n_steps >= self._next_layout_at:
             self._next_layout_at = self.replay.n_steps + math.ceil(GROWTH * min(n_remembered, MOST_STEPS))
@@ -217,7 +219,7 @@ class Explorer:
             self.bounds = None
         self._is_best = np.zeros(0, bool) if self.bounds is None else best_pairs(self.graph, self.bounds, gamma)
         slots = slots[self._pairs[slots] != UNCOUNTED]
-        self._pool = self._drawn_evenly(slots, rng) if len(slots) and not self.is_resting else slots[:0]
+        self._pool = self._drawn_evenly(slots, rng) if len(slots) and not self.is_resting(patience) else slots[:0]
 
     def _drawn_evenly(self, slots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         # Steps are picked by their cell and action, and never by their outcome, so luck is not favoured.

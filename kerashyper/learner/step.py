@@ -47,6 +47,8 @@ class Step:
         self.table = name_of.get(id(torso.table)) if update.settings.sparse_updates else None
         trained = [name_of[id(variable)] for variable in self.network.trainable_weights]
         self.dense = [name for name in trained if name != self.table]
+        # The head is left out, since it has to cancel the prior wherever there are data.
+        self.decayed = {name_of[id(variable)] for variable in torso.trainable_weights if len(variable.shape) > 1}
         self.statistics = [name_of[id(variable)] for variable in torso.statistics]
         self.frozen = [name for name in variables if name not in trained + self.statistics]
 
@@ -150,6 +152,8 @@ class Step:
         moments = state.adam["first"], state.adam["second"]
         step, adam["first"], adam["second"] = optimizers.adam(flat, *moments, count, rate, settings.adam_epsilon)
         for name, part in self.split(step, ops.reshape).items():
+            if settings.weight_decay and name in self.decayed:
+                part = part + rate * settings.weight_decay * state.weights[name]
             weights[name] = (self.variables[name].constraint or (lambda same: same))(state.weights[name] - part)
         return weights, adam
 

@@ -9,32 +9,63 @@ from kerashyper import backend
 from kerashyper.backend import Tensor
 from kerashyper.networks.symbolic import apply, is_symbolic
 
+LEAST_SQUARE = 0.05  # Keeps a patch of background, whose features are near 0, from being magnified.
+
 
 class Convolutions(keras.layers.Layer):
     """Unpadded `Conv2D` layers with ReLU, in turn: (batch, height, width, channels) -> (batch, `width`).
 
     Each kernel's size is a multiple of its stride.
+
+    Args:
+        marginals: Give each layer's maxima along every row and every column, and the last one's over 2 × 2 blocks.
+            What is learnt about an object in one place then carries over to its whole row and column.
+        normalizes: Divide each position's features by their root mean square, before the ReLU.
     """
 
-    def __init__(self, image_shape: tuple[int, ...], layers: list[keras.layers.Conv2D]) -> None:
+    def __init__(
+        self, image_shape: tuple[int, ...], layers: list[keras.layers.Conv2D], marginals: bool, normalizes: bool
+    ) -> None:
         super().__init__(autocast=False, dtype=layers[0].dtype_policy)
-        self.layers, shape = layers, (1, *image_shape)
+        self.layers, self.marginals, self.normalizes = layers, marginals, normalizes
+        shape, n_marginals = (1, *image_shape), 0
         for layer in layers:
             layer.build(shape)
-            shape = layer.compute_output_shape(shape)
-        self.width = math.prod(shape)
+            _, rows, columns, filters = shape = layer.compute_output_shape(shape)
+            n_marginals += (rows + columns) * filters
+        self.width = n_marginals + (rows // 2) * (columns // 2) * filters if marginals else math.prod(shape)
         self.built = True
 
     def call(self, x: Tensor) -> Tensor:
-        if is_symbolic(x) or not backend.prefers_matrix_convolutions():
-            for layer in self.layers:
-                x = apply(layer, x)
-            return ops.reshape(x, (-1, self.width))
-        x = ops.cast(ops.transpose(x, (3, 1, 2, 0)), self.compute_dtype)
+        # Rows and columns are axes 1 and 2 either way. The batch and the channels change places.
+        is_swapped = not is_symbolic(x) and backend.prefers_matrix_convolutions()
+        x = ops.cast(_swap(x), self.compute_dtype) if is_swapped else x
+        pieces = []
         for layer in self.layers:
-            kernel, bias = ops.cast(layer.kernel, self.compute_dtype), ops.cast(layer.bias, self.compute_dtype)
-            x = ops.relu(convolve_batch_last(x, kernel, layer.strides[0]) + bias[:, None, None, None])
-        return ops.reshape(ops.transpose(x, (3, 1, 2, 0)), (-1, self.width))
+            if is_swapped:
+                kernel, bias = ops.cast(layer.kernel, self.compute_dtype), ops.cast(layer.bias, self.compute_dtype)
+                x = convolve_batch_last(x, kernel, layer.strides[0]) + bias[:, None, None, None]
+            else:
+                x = apply(layer, x)
+            if self.normalizes:
+                x = x * ops.rsqrt(ops.mean(x * x, axis=0 if is_swapped else 3, keepdims=True) + LEAST_SQUARE)
+            x = ops.relu(x)
+            if self.marginals:
+                pieces += [ops.max(x, axis=1, keepdims=True), ops.max(x, axis=2, keepdims=True)]
+        pieces.append(_block_maxima(x) if self.marginals else x)
+        pieces = [_swap(piece) if is_swapped else piece for piece in pieces]
+        flat = [ops.reshape(piece, (-1, math.prod(piece.shape[1:]))) for piece in pieces]
+        return flat[0] if len(flat) == 1 else ops.concatenate(flat, axis=1)
+
+
+def _swap(x: Tensor) -> Tensor:
+    return ops.transpose(x, (3, 1, 2, 0))
+
+
+def _block_maxima(x: Tensor) -> Tensor:
+    _, rows, columns, last = x.shape
+    x = x[:, : rows // 2 * 2, : columns // 2 * 2] if rows % 2 or columns % 2 else x
+    return ops.max(ops.reshape(x, (-1, rows // 2, 2, columns // 2, 2, last)), axis=(2, 4))
 
 
 def convolve_batch_last(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
@@ -63,11 +94,13 @@ def convolve_batch_last(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
 def fold_blocks(images: Tensor, side: int) -> Tensor:
     """(channels, height, width, batch) -> (side² × channels, height // side, width // side, batch).
 
-    One transpose would do the same, but XLA compiles these splits to a faster copy.
+    For a small side, XLA compiles splits to a faster copy than one transpose.
     """
     if side == 1:
         return images
     channels, rows, columns = images.shape[0], images.shape[1] // side, images.shape[2] // side
     blocks = ops.reshape(images[:, : rows * side, : columns * side], (channels, rows, side, columns, side, -1))
+    if side > 2:
+        return ops.reshape(ops.transpose(blocks, (2, 4, 0, 1, 3, 5)), (side * side * channels, rows, columns, -1))
     pixels = [pixel for row in ops.split(blocks, side, axis=2) for pixel in ops.split(row, side, axis=4)]
     return ops.concatenate([ops.reshape(pixel, (channels, rows, columns, -1)) for pixel in pixels])

@@ -77,6 +77,7 @@ class BuiltInTorso(Torso):
         super().__init__(autocast=False, **kwargs)
         self.parts, self.layer_norm = Untracked(parts), settings.layer_norm
         self.is_small, self.has_raw_pixels = settings.small_convolutions, not settings.scale_pixels
+        self.marginals = settings.marginals
         self.branches, widths = [], []
         for part in parts:
             if part.kind == "state":
@@ -127,9 +128,11 @@ class BuiltInTorso(Torso):
             height, width = height + below, width + right
         else:
             plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
-        drawn = {"activation": "relu", "kernel_initializer": xavier(rng), "bias_initializer": zeros}
+        drawn = {"kernel_initializer": xavier(rng), "bias_initializer": zeros}
         convolutions = [keras.layers.Conv2D(*each, **drawn, **options) for each in plan]
-        layers.append(Convolutions((height, width, channels), convolutions))
+        layers.append(
+            Convolutions((height, width, channels), convolutions, self.marginals, self.marginals and self.layer_norm)
+        )
         return layers, layers[-1].width
 
     def features(self, encoded: list[Tensor]) -> Tensor:

@@ -23,7 +23,7 @@ def walked(env, steps, state_of):
         after, reward, terminated, truncated, _ = env.step(action := env.action_space.sample())
         agent.observe(observation, action, reward, after, terminated, truncated, learn=False)
         observation = env.reset()[0] if terminated or truncated else after
-    run.explorer.review(steps, 0.99, np.random.default_rng(0))
+    run.explorer.review(steps, 0.99, 1000, np.random.default_rng(0))
     return run.explorer, run.explorer.locate(Seen(run.observations.encode_each(seen)), may_add=False), states
 
 

@@ -319,7 +319,7 @@ class NeuralRun(Run):
             if factor != 1 and self.calibrated:
                 self._multiply(self.learner.network.output_weights(), factor)
         if self.explorer:
-            self.explorer.review(self.n_remembered, self.gamma, self.rngs["training"])
+            self.explorer.review(self.n_remembered, self.gamma, self.patience, self.rngs["training"])
             # With pictures, a measurement takes as long as a hundred steps.
             period = PICTURE_ERROR_PERIOD if self.replay.layout.parts[0].kind == "image" else 1
             if self.next_review_at // period > self.replay.n_steps // period:
