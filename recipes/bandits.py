@@ -11,7 +11,6 @@ The kerashyper bandits get the numbers as they are; the others get them standard
 import argparse
 import sys
 import time
-import unicodedata
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -25,6 +24,7 @@ from sklearn import datasets
 
 from kerashyper import HyperBandit, LinearHyperBandit
 from kerashyper.spreadsheets import write_table
+from kerashyper.tables import plain_form
 from recipes.helpers import bandit_peers as peers
 from recipes.helpers import tables
 from recipes.helpers.bandit_reports import at_least, make_parser, track
@@ -61,7 +61,8 @@ def load_table(args: argparse.Namespace) -> tuple[pd.DataFrame, np.ndarray]:
         raise tables.TableError(
             f"The column {labels.name!r} has {len(classes):,} classes, and 2 to {MAX_CLASSES} are needed. See --label."
         )
-    spellings = pd.Series([_plain_spelling(name) for name in classes], classes)
+    # 1, 1. and 1.0 are one class too.
+    spellings = pd.Series([plain_form(name.removesuffix(".0").removesuffix(".")) for name in classes], classes)
     if len(alike := spellings.index[spellings.duplicated(keep=False)]):
         raise tables.TableError(f"The column {labels.name!r} spells a class in more than one way: {alike.tolist()}.")
     print(f"The classes are in the column {labels.name!a}.")
@@ -74,12 +75,6 @@ def load_table(args: argparse.Namespace) -> tuple[pd.DataFrame, np.ndarray]:
         if table[name].dtype == "category" and column.nunique() > MAX_CATEGORIES:
             raise tables.TableError(f"The column {name!r} has over {MAX_CATEGORIES:,} categories. See --drop.")
     return table, codes
-
-
-def _plain_spelling(label: str) -> str:
-    """Yes and yes are one class, as are 1 and 1.0, but the letters A and a may be two."""
-    label = unicodedata.normalize("NFKC", label).removesuffix(".0").removesuffix(".")
-    return label if len(label) == 1 else label.casefold()
 
 
 def as_arrays(features: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from operator import is_not
 from typing import IO, Any, ClassVar, Self
 
 import numpy as np
@@ -173,7 +174,7 @@ class Bandit(Estimator[Fitted]):
     def settings_(self) -> Bunch:
         """The settings in use, with the present estimate as `noise_scale` if none was given."""
         with self._locks.acting:
-            model = self.state_.model
+            model = self.state_.whole_model()
             return Bunch(**model.settings | model.resolved())
 
     @contextmanager
@@ -181,12 +182,17 @@ class Bandit(Estimator[Fitted]):
         self, contexts: Any, features: Any, n_rows: int = 1, afresh: bool = False, learns: bool = False
     ) -> Iterator[tuple[Any, Call]]:
         """Take the locks and read the tables. The first call makes the state, which is kept only if it succeeds."""
+        if not afresh and self.__sklearn_is_fitted__() and not self._has_new_params():
+            with self._locks.learning if learns else self._locks.acting:
+                state = self._state
+                call = Call.read(transforming.transformed(state.transformer, contexts), features, state.arms, n_rows)
+                yield state if call.n_rows else NoRows(), call
+            return
         with ExitStack() as held:
-            if changes := learns or not self.__sklearn_is_fitted__() or self._has_new_params():
-                held.enter_context(self._locks.learning)
+            held.enter_context(self._locks.learning)
             if not learns:
                 held.enter_context(self._locks.acting)
-            if (goes_on := self.__sklearn_is_fitted__() and not afresh) and changes and self._has_new_params():
+            if (goes_on := self.__sklearn_is_fitted__() and not afresh) and self._has_new_params():
                 with self._locks:
                     self._apply_changed_params()
             arms = self._state.arms if goes_on else None if self.arms is None else Arms(self.arms)
@@ -209,7 +215,8 @@ class Bandit(Estimator[Fitted]):
             self._adopt(state)
 
     def _has_new_params(self) -> bool:
-        return any(getattr(self, name) is not value for name, value in self._params_in_use.items())
+        in_use = self._params_in_use
+        return any(map(is_not, map(vars(self).get, in_use), in_use.values()))
 
     def _settings(self) -> Bunch:
         return Bunch(**{name: check(name, getattr(self, name)) for name, check in self._checks.items()})
@@ -226,7 +233,7 @@ class Bandit(Estimator[Fitted]):
                 raise ValueError(f"`{name}` cannot change once a bandit is in use. Set it back, or call `fit`.")
         if arms is not None and _names(arms) != _names(state.arms):
             state.use(arms)
-        state.model.configure(settings)
+        state.configure(settings)
         self._adopt(state)
 
     def _write(self, file: IO[bytes], with_replay: bool) -> None:

@@ -89,7 +89,15 @@ class Blend:
         for part in self._parts():
             part.forget(kept)
 
-    def _for_linear(self, x: Any) -> Any:
+    def remember(self, n_rows: float) -> None:
+        """Let the network learn again from so many rows that it had forgotten."""
+        self.network.n_remembered += n_rows
+
+    @property
+    def shifts(self) -> np.ndarray | float:
+        return (1 - self.stacking.weight) * self.linear.shifts if self.linear else 0.0
+
+    def for_linear(self, x: Any) -> Any:
         return x if self._is_sparse else x.reshape(len(x), -1)[:, : self._width].astype(np.float32)
 
     def _of_network(self, x: Any, shape: tuple[int, ...] = ()) -> np.ndarray:
@@ -99,7 +107,7 @@ class Blend:
     def coefficients(self, x: Any) -> np.ndarray:
         if not self.linear:
             return self._of_network(x)
-        blend = self.linear.coefficients(self._for_linear(x))
+        blend = self.linear.coefficients(self.for_linear(x))
         if self.stacking.weight:
             weights = self.stacking.weight * np.minimum(self.linear.counts / ROWS_TO_TRUST, 1)[:, None]
             blend += weights * (self._of_network(x, blend.shape) - blend)
@@ -123,7 +131,7 @@ class Blend:
 
     def _compare(self, x: Any, outputs: np.ndarray, rewards: np.ndarray) -> None:
         """Score both models on rows that neither has learnt, and then teach them to the linear one."""
-        taken, own = (np.arange(len(outputs)), outputs, 0), self._for_linear(x)
+        taken, own = (np.arange(len(outputs)), outputs, 0), self.for_linear(x)
         if self.linear.counts[outputs].min() >= 1 or len(outputs) > 1:
             linear, network = self.linear.coefficients(own)[taken], self._of_network(x)[taken]
             self.stacking.watch(rewards, linear, network, self.network.n_remembered)

@@ -34,8 +34,9 @@ class Chooser:
             values[self._rng.random(len(allowed)) < floor * allowed.sum(axis=1)] = 0
         left, chosen = allowed.copy(), np.empty((len(allowed), k), np.intp)
         for position in range(k):
-            chosen[:, position] = np.argmax(_is_best(values, left)[..., 0] * (1 + draws[:, 1:]), axis=1)
-            left[np.arange(len(left)), chosen[:, position]] = False
+            if position:
+                left[np.arange(len(left)), chosen[:, position - 1]] = False
+            chosen[:, position] = np.where(_is_best(values, left)[..., 0], draws[:, 1:], -1).argmax(axis=1)
         return chosen
 
     def chances(self, coefficients: np.ndarray, allowed: np.ndarray, floor: float = 0) -> np.ndarray:

@@ -145,7 +145,8 @@ class Columns:
             return cells
         is_sparse = sparse.issparse(cells)
         numbers = cells if is_sparse else as_floats(cells)
-        if (valid := np.abs(numbers.data if is_sparse else numbers) <= MAX_SIZE).all():
+        valid = np.abs(numbers.data if is_sparse else numbers) <= MAX_SIZE
+        if np.count_nonzero(valid) == valid.size:
             return numbers
         first = np.argmin(valid)
         place = tuple(at[first] for at in cells.tocoo().coords) if is_sparse else np.unravel_index(first, valid.shape)

@@ -1,4 +1,6 @@
-"""Noticing that rewards have fallen below the model's predictions, and saying how much of the past to keep."""
+"""Noticing that rewards have left the model's predictions, and saying how much of the past to keep."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,11 +11,19 @@ SUSPECT = 2.5  # Standard errors: as far as a batch of equal rewards can take a 
 PEAK_HALF_LIFE = 100_000
 
 
+class Change(NamedTuple):
+    kept: float  # The share of the past.
+    output: int  # The one in which it showed most, or -1 for all together.
+    shortfall: float  # Below 0 for an output that has got better.
+    predicted: float  # The mean prediction for that output's latest rows.
+    variance: float  # Of an error.
+
+
 class DriftWatch:
     """Keeps exponentially weighted sums of the errors of predictions, for each output and, last, for all together.
 
-    Only a fall counts. When the best arm changes, the arm that was being played earns less than predicted, and an arm
-    that earns more needs no change of policy. The rows of one batch count as simultaneous, so their order is free.
+    When the best arm changes, the arm that was being played earns less than predicted, or another earns more while the
+    rest do not. The rows of one batch count as simultaneous, so their order is free.
     """
 
     def __init__(self, n_outputs: int) -> None:
@@ -25,10 +35,10 @@ class DriftWatch:
         self.totals = np.insert(self.totals, [-1] * count, 0, axis=0)
         self.windows = np.insert(self.windows, [-1] * count, 0, axis=0)
 
-    def share_to_keep(
+    def look(
         self, outputs: np.ndarray, rewards: np.ndarray, coefficients: np.ndarray, n_known: float, noise_scale: float
-    ) -> float:
-        """Take in a batch and its predictions, of shape (rows, 1 + M). Return 1, or less if there has been a change.
+    ) -> Change | None:
+        """Take in a batch and its predictions, of shape (rows, 1 + M).
 
         `n_known` is how many rows the model has learnt from, of which this need not have seen the first batch.
         Its `noise_scale` is the least that errors are expected to be, since a short run of rare rewards may have none.
@@ -56,17 +66,36 @@ class DriftWatch:
             was_well = last_error >= -0.9 * SUSPECT * np.sqrt(last_noise + last_spread**2)
             error = np.where(was_well, np.maximum(error, -SUSPECT * deviation), error)
         z = error / deviation
-        # Where clicks are reported before the rows without one, each fall only undoes the rise before it.
-        peak = np.maximum(z, peak * 0.5 ** (count / PEAK_HALF_LIFE))
+        # In a daily cycle, or where clicks are reported before the rows without one, a fall only undoes a rise.
+        bars = np.maximum(THRESHOLD, 2 * peak - 1)
+        is_alone = (np.abs(error[-1] - error) < SUSPECT * deviation[-1]) & (noise < noise[-1] / 4)
+        has_changed = (-z > bars) | (is_alone & (z > THRESHOLD) & (peak[-1] < THRESHOLD))
+        peak = np.maximum(np.where(is_alone, 0, z), peak * 0.5 ** (count / PEAK_HALF_LIFE))
         self.windows[seen] = np.stack([error, noise, spread, peak], axis=1)
-        has_fallen = -z > np.maximum(THRESHOLD, 1.5 * peak)
-        if not has_fallen.any():
-            return 1.0
+        if not has_changed.any():
+            return None
         # The window in which the change would just have shown.
-        needed = np.maximum(WINDOWS, count) * (THRESHOLD / np.minimum(z, -THRESHOLD)) ** 2
+        needed = np.maximum(WINDOWS, count) * (THRESHOLD / np.maximum(np.abs(z), THRESHOLD)) ** 2
         remembered = self.totals[seen, :1] * max(n_known / self.totals[-1, 0], 1)
         self.windows[:, :3] = 0
-        return float(min((KEPT_SHARE * needed / remembered)[has_fallen].min(), 0.5))
+        at, window = divmod(int((np.abs(z) * has_changed).argmax()), len(WINDOWS))
+        if error[at, window] < 0:
+            # A fall is one output's if most of it is.
+            at = int(error[:-1, window].argmin()) if error[:-1, window].min() < error[-1, window] / 2 else -1
+        return Change(
+            kept=float(min((KEPT_SHARE * needed / remembered)[has_changed].min(), 0.5)),
+            output=int(seen[at]),
+            shortfall=float(-error[at, window] / max(WINDOWS[window], count[at, 0])),
+            predicted=float(coefficients[(outputs == seen[at]) | (seen[at] < 0), 0].mean()),
+            variance=float(variances[at, 0]),
+        )
+
+    def tolerate(self, n_rows: int, n_forgotten: float) -> None:
+        """After a fall that was over within `n_rows`, it takes a deeper one to count as a change in such a time."""
+        peaks = self.windows[:, 3]
+        peaks[:] = np.where(4 * n_rows >= WINDOWS, np.maximum(THRESHOLD, 2 * peaks - 1), peaks)
+        self.windows[:, :3] = 0
+        self.totals *= 1 + n_forgotten / self.totals[-1, 0]
 
     def forget(self, kept: float) -> None:
         self.totals *= kept

@@ -82,6 +82,20 @@ class Hashed:
         self.counts, self.errors = np.zeros(n_outputs), np.zeros(len(self._penalties))
         self.reward_range = np.array([np.inf, -np.inf])
 
+    @property
+    def linear(self) -> "Hashed":
+        return self
+
+    def for_linear(self, x: SparseRows) -> SparseRows:
+        return x
+
+    def remember(self, n_rows: float) -> None:
+        """Only a network has rows to go back to."""
+
+    @property
+    def shifts(self) -> np.ndarray:
+        return np.zeros(len(self.counts))
+
     def check_width(self, width: int) -> None:
         """Any number of features fits."""
 
@@ -181,6 +195,7 @@ class Hashed:
         used = np.flatnonzero(self._table[:, 0])
         return {"model": self._sums(), "table": {"slots": used, "rows": self._table[used]}}
 
-    def restore(self, saved: dict[str, Any], reader: Reader) -> None:
-        reader.read_into("model", self._sums())
-        self._table[reader.read("table/slots")] = reader.read("table/rows")
+    def restore(self, saved: dict[str, Any], reader: Reader, prefix: str = "") -> None:
+        reader.read_into(f"{prefix}model", self._sums())
+        self._table[:] = 0
+        self._table[reader.read(f"{prefix}table/slots")] = reader.read(f"{prefix}table/rows")

@@ -84,7 +84,7 @@ def feedback(arms: Any, rewards: Any) -> tuple[int, np.ndarray, np.ndarray, np.n
 def checked_rewards(rewards: Any, rows: np.ndarray | None = None) -> np.ndarray:
     column = checked_column(rewards, "rewards")
     numbers = as_floats(column).astype(np.float64)
-    if not (valid := np.abs(numbers) <= MAX_SIZE).all():
+    if np.count_nonzero(valid := np.abs(numbers) <= MAX_SIZE) < len(numbers):
         at = np.argmin(valid)
         raise ValueError(
             f"The reward in row {at if rows is None else rows[at]} is {plain(column[at])!r:.80}, where a number of "

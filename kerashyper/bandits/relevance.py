@@ -10,7 +10,9 @@ FLOOR = 0.01
 EARLY_ROWS = 100  # Before so many, a strong signal cannot be told from none, and the penalties stay small.
 
 
-def estimate_penalties(squares: np.ndarray, products: np.ndarray, variances: np.ndarray, n_rows: float) -> np.ndarray:
+def estimate_penalties(
+    squares: np.ndarray, products: np.ndarray, variances: np.ndarray, n_rows: float, jumps: np.ndarray
+) -> np.ndarray:
     """λ = σ²/τ² for each feature, where τ² is its weights' expected variance under a spike-and-slab prior.
 
     A feature matters to all outputs or to none, and is judged by its correlation with the rewards. The slab's variance
@@ -21,9 +23,16 @@ def estimate_penalties(squares: np.ndarray, products: np.ndarray, variances: np.
         products: Σ x r, of the same shape.
         variances: Of each output's rewards.
         n_rows: Of all outputs together.
+        jumps: For each feature, how far one rare row can move Σ x r; or 0 where that is symmetric.
     """
     gains = 1 + squares * VARIANCES[:, None, None]
-    explained = np.square(products) / variances[:, None] * VARIANCES[:, None, None] / gains
+    explained = (
+        _surprise_share(products, squares * variances[:, None], jumps)
+        * np.square(products)
+        / variances[:, None]
+        * VARIANCES[:, None, None]
+        / gains
+    )
     log_factors = 0.5 * (explained - np.log(gains)).sum(axis=1)
     # These are of shape (shares, variances, features).
     log_odds = log_factors + np.log(SHARES / (1 - SHARES))[:, None, None]
@@ -34,3 +43,24 @@ def estimate_penalties(squares: np.ndarray, products: np.ndarray, variances: np.
     noise_share = 1 - expected @ squares.sum(axis=0) / n_rows
     penalties = noise_share / (expected + FLOOR * expected.max() + 1e-12) * n_rows / (n_rows + EARLY_ROWS)
     return 4.0 ** np.floor(np.log2(np.maximum(penalties, 1)) / 2 + 0.25)
+
+
+def _surprise_share(sums: np.ndarray, variances: np.ndarray, jumps: np.ndarray) -> np.ndarray:
+    """A Poisson deviance over a Gaussian one. A rare click beside a rare feature is luck, not fourteen deviations."""
+    sizes = np.maximum(sums * jumps / (variances + 1e-300), 1e-3).clip(max=1e12)
+    return 2 * ((1 + sizes) * np.log1p(sizes) - sizes) / sizes**2
+
+
+def pooling(means: np.ndarray, counts: np.ndarray, variance: float) -> np.ndarray:
+    """What to add to each output's mean reward, to shrink it towards the others' as far as they seem alike.
+
+    This is empirical Bayes, averaged over the variance between outputs. The best of many would otherwise be overrated.
+    """
+    tried, shifts = counts > 0, np.zeros(len(means))
+    if tried.sum() > 3 and variance:
+        means, noises = means[tried], variance / counts[tried]
+        weights = 1 / (noises + variance * 2.0 ** np.arange(-16, 13)[:, None])
+        gaps = means - np.average(np.broadcast_to(means, weights.shape), axis=1, weights=weights, keepdims=True)
+        evidence = (np.log(weights) - weights * gaps**2).sum(axis=1) / 2 - np.log(weights.sum(axis=1)) / 2
+        shifts[tried] = -np.average(noises * weights * gaps, axis=0, weights=np.exp(evidence - evidence.max()))
+    return shifts

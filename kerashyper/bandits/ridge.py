@@ -7,7 +7,7 @@ from sklearn.utils import Bunch
 
 from kerashyper import checks
 from kerashyper.archive import Groups, Reader
-from kerashyper.bandits.relevance import estimate_penalties
+from kerashyper.bandits.relevance import estimate_penalties, pooling
 from kerashyper.indices import unit_vectors
 
 # Rounding errors build up in an inverse that is only ever corrected.
@@ -41,14 +41,27 @@ class Ridge:
         self.rngs = dict(zip(("prior", "perturbations"), map(np.random.default_rng, seed.spawn(2)), strict=True))
         n_targets = 1 + settings.index_dim
         self.counts, self.reward_scatter = np.zeros(n_outputs), np.zeros(n_outputs)
+        # Added to each output's mean in a report. Choosing does without, so that no arm is judged by the others.
+        self.shifts = np.zeros(n_outputs)
         self.reward_range = np.array([np.inf, -np.inf])
         self.target_means = np.zeros((n_outputs, n_targets))
         self.untried = unit_vectors(self.rngs["prior"], (n_outputs, settings.index_dim))
         self.means, self.scales, self.is_binary = np.zeros((n_outputs, 0)), np.zeros(0), np.zeros(0, bool)
         self.scatter, self.inverse = np.zeros((2, n_outputs, 0, 0))
         self.cross, self.prior, self.weights = np.zeros((3, n_outputs, 0, n_targets))
-        self.penalties = np.zeros(0)
+        self._noise_scale: float | None = None  # Until the weights next change.
+        self.penalties, self.n_zeros = np.zeros(0), np.zeros(0)
         self.widen(width)
+
+    @property
+    def linear(self) -> "Ridge":
+        return self
+
+    def for_linear(self, x: np.ndarray) -> np.ndarray:
+        return x
+
+    def remember(self, n_rows: float) -> None:
+        """Only a network has rows to go back to."""
 
     def check_width(self, width: int) -> None:
         n_bytes = 32 * self._n_outputs * width * (width + self.settings.index_dim)
@@ -58,6 +71,7 @@ class Ridge:
     def widen(self, width: int) -> None:
         """Add features that have been 0 so far."""
         self.check_width(width)
+        self._noise_scale = None
         old, new = len(self.scales), width - len(self.scales)
         prior = np.zeros((self._n_outputs, new, 1 + self.settings.index_dim))
         prior[..., 1:] = unit_vectors(self.rngs["prior"], (new, self._n_outputs, prior.shape[2] - 1)).swapaxes(0, 1)
@@ -65,6 +79,7 @@ class Ridge:
         penalty = self.settings.l2 or float(np.median(self.penalties) if old else 1)
         self.penalties = np.append(self.penalties, [penalty] * new)
         self.weights = np.concatenate([self.weights, prior / np.sqrt(penalty)], axis=1)
+        self.n_zeros = np.append(self.n_zeros, [self.counts.sum()] * new)
         self.means = np.pad(self.means, [(0, 0), (0, new)])
         self.cross = np.pad(self.cross, [(0, 0), (0, new), (0, 0)])
         self.scatter, self.inverse = (np.pad(a, [(0, 0), (0, new), (0, new)]) for a in (self.scatter, self.inverse))
@@ -74,15 +89,16 @@ class Ridge:
     def add_outputs(self, count: int) -> None:
         old, self._n_outputs, depth = self._n_outputs, self._n_outputs + count, self.settings.index_dim
         for name, array in self.arrays(True)["model"].items():
-            if name not in ("reward_range", "scales", "penalties", "is_binary"):
+            if name not in ("reward_range", "scales", "penalties", "is_binary", "n_zeros"):
                 setattr(self, name, np.pad(array, [(0, count)] + [(0, 0)] * (array.ndim - 1)))
         self.untried[old:] = unit_vectors(self.rngs["prior"], (count, depth))
         self.prior[old:, :, 1:] = unit_vectors(self.rngs["prior"], (count, len(self.scales), depth))
         self._solve_afresh(range(old, self._n_outputs))
 
-    def forget(self, kept: float) -> None:
-        """Count each row so far as this share of a row."""
+    def forget(self, kept: float | np.ndarray) -> None:
+        """Count each row so far as this share of a row. Each output may have a share of its own."""
         shares = np.clip(FEWEST_COUNTS / np.maximum(self.counts, FEWEST_COUNTS), kept, 1)
+        self.n_zeros *= self.counts @ shares / max(self.counts.sum(), 1e-300)
         self.counts *= shares
         self.reward_scatter *= shares
         self.scatter *= shares[:, None, None]
@@ -101,6 +117,7 @@ class Ridge:
     def _solve(self, at: int) -> None:
         prior = self.prior[at] * (np.sqrt(self.penalties) * self.scales)[:, None]
         self.weights[at] = self.inverse[at] @ (self.cross[at] + prior)
+        self._noise_scale = None
 
     def _measure_penalties(self) -> np.ndarray:
         if self.settings.l2 is not None or not len(self.scales) or not (n_rows := self.counts.sum()):
@@ -109,14 +126,27 @@ class Ridge:
         pooled = (self.reward_scatter.sum() + (reward_span(self.reward_range) / 2) ** 2) / n_rows
         variances = (self.reward_scatter + POOLED_ROWS * pooled) / (self.counts + POOLED_ROWS)
         squares = self.scatter.diagonal(axis1=1, axis2=2) / self.scales**2
-        return estimate_penalties(squares, self.cross[..., 0] / self.scales, variances, n_rows)
+        skew = self.reward_range.sum() - 2 * self.counts @ self.target_means[:, 0] / n_rows
+        jumps = skew * (1 - self._densities())
+        return estimate_penalties(squares, self.cross[..., 0] / self.scales, variances, n_rows, jumps)
+
+    def _densities(self) -> np.ndarray:
+        """Twice the share of the rows in which each feature is not 0, up to 1."""
+        return np.clip(2 - 2 * self.n_zeros / self.counts.sum(), 1e-12, 1)
+
+    def _measure_shifts(self) -> np.ndarray:
+        if self.settings.l2 is not None or not self.settings.fit_intercept:
+            return np.zeros(self._n_outputs)
+        # The made-up error in `noise_scale` would blur arms that a few exact rewards have told apart.
+        variance = self.reward_scatter.sum() / max(np.maximum(self.counts - 1, 0).sum(), 1)
+        return pooling(self.target_means[:, 0], self.counts, min(variance, (self.noise_scale / NOISE_SHARE) ** 2))
 
     def coefficients(self, x: np.ndarray) -> np.ndarray:
         centred = x.reshape(len(x), -1) - self.means[:, None]
         coefficients = np.matmul(centred, self.weights) + self.target_means[:, None]
         noise_scale = self.noise_scale
         coefficients[..., 1:] *= noise_scale
-        if self.settings.fit_intercept and not self.counts.all():
+        if np.count_nonzero(self.counts) < self._n_outputs and self.settings.fit_intercept:
             # A flat prior has no finite spread. One far wider than the rewards has the arm tried as soon.
             untried = self.counts == 0
             coefficients[untried, :, 0] = self.counts @ self.target_means[:, 0] / max(self.counts.sum(), 1)
@@ -128,17 +158,19 @@ class Ridge:
     @property
     def noise_scale(self) -> float:
         """σ. Its estimate comes from the penalized residuals, plus one made-up error of half the rewards' range."""
-        if self.settings.noise_scale is not None:
-            return self.settings.noise_scale
-        residual = max(self.reward_scatter.sum() - np.vdot(self.cross[..., 0], self.weights[..., 0]), 0)
-        n_errors = np.maximum(self.counts - self.settings.fit_intercept, 0).sum()
-        return NOISE_SHARE * float(np.sqrt((residual + (reward_span(self.reward_range) / 2) ** 2) / (n_errors + 1)))
+        if self._noise_scale is None:
+            residual = max(self.reward_scatter.sum() - np.vdot(self.cross[..., 0], self.weights[..., 0]), 0)
+            n_errors = np.maximum(self.counts - self.settings.fit_intercept, 0).sum()
+            squares = residual + (reward_span(self.reward_range) / 2) ** 2
+            self._noise_scale = NOISE_SHARE * float(np.sqrt(squares / (n_errors + 1)))
+        return self.settings["noise_scale"] if self.settings["noise_scale"] is not None else self._noise_scale
 
     def learn(self, x: np.ndarray, outputs: np.ndarray, rewards: np.ndarray) -> None:
         x = x.reshape(len(x), -1).astype(np.float64)
         perturbations = unit_vectors(self.rngs["perturbations"], (len(x), self.settings.index_dim))
         targets = np.concatenate([rewards[:, None], perturbations], axis=1)
         self.reward_range[:] = min(self.reward_range[0], rewards.min()), max(self.reward_range[1], rewards.max())
+        self.n_zeros += len(x) - np.count_nonzero(x, axis=0)
         self.is_binary &= ((x == 0) | (x == 1)).all(axis=0)
         added = {at: self._add(at, x[outputs == at], targets[outputs == at]) for at in set(outputs.tolist())}
 
@@ -160,6 +192,7 @@ class Ridge:
             if not is_near or not self._correct_inverse(at, rows, signs):
                 self._invert(at)
             self._solve(at)
+        self.shifts = self._measure_shifts()
 
     def _add(self, at: int, x: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Add rows to one output's sums, and return the rows u whose uᵀu its scatter has gained."""
@@ -184,7 +217,10 @@ class Ridge:
         return x
 
     def _measure_scales(self) -> np.ndarray:
-        """Each feature's standard deviation, rounded to a power of two so that it seldom changes. 1 for 0/1."""
+        """Each feature's standard deviation, rounded to a power of two so that it seldom changes. 1 for 0/1.
+
+        One that is mostly 0 has about the size of its other values, or its few rows would be fitted exactly.
+        """
         if not self.settings.scale_contexts or self.is_binary.all():
             return self.scales
         total = self.counts.sum()
@@ -192,7 +228,7 @@ class Ridge:
         within = self.scatter.diagonal(axis1=1, axis2=2).sum(axis=0)
         std = np.sqrt((within + self.counts @ (self.means - mean) ** 2) / total)
         # A feature that has not varied has no effect yet, whatever its scale.
-        std = np.where(std > 1e-12 * np.abs(mean) + 1e-100, std, np.abs(mean))
+        std = np.where(std > 1e-12 * np.abs(mean) + 1e-100, std / np.sqrt(self._densities()), np.abs(mean))
         return np.exp2(np.round(np.log2(np.where(self.is_binary | (std < 1e-100), 1, std)) + 1e-6))
 
     def _correct_inverse(self, at: int, rows: np.ndarray, signs: np.ndarray) -> bool:
@@ -228,8 +264,10 @@ class Ridge:
         own = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         return {"model": {name: np.ascontiguousarray(value) for name, value in own.items()}}
 
-    def restore(self, saved: dict[str, Any], reader: Reader) -> None:
+    def restore(self, saved: dict[str, Any], reader: Reader, prefix: str = "") -> None:
         arrays = self.arrays(True)["model"]
         if reader.manifest["version"] < 6:
             del arrays["penalties"]  # They were `l2`.
-        vars(self).update(reader.read_into("model", arrays), n_updates=saved["n_updates"])
+        if "n_zeros" not in reader.names(f"{prefix}model"):
+            del arrays["n_zeros"], arrays["shifts"]  # At 0, they leave its predictions as they were.
+        vars(self).update(reader.read_into(f"{prefix}model", arrays), n_updates=saved["n_updates"], _noise_scale=None)

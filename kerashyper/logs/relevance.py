@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from kerashyper.logs.simulator import Kinds, Simulator, Steps
+from kerashyper.logs.simulator import Kinds, Simulator, Steps, are_events
 
 N_BINS, MOST_CODES, LEVEL = 5, 20, 1e-3
+LENIENT_LEVEL = 0.03
 MOST_ROWS, MOST_CHECKED, MOST_WIDTH = 50_000, 5000, 64
 MOST_PAIRED = 24  # Columns, up to which each pair is checked for an effect that neither has alone.
 LEAST_EFFECT = 0.03  # Of the time, as a share of all that the rewards or the ends vary by.
 
 
-def weights(steps: Steps, blocks: np.ndarray) -> np.ndarray:
+def weights(steps: Steps, blocks: np.ndarray, level: float = LEVEL) -> np.ndarray:
     """`Kinds.weights`. A column is relevant if it goes with the reward, the end, or the change in a relevant one."""
     width, n_actions = steps.states.shape[1], steps.actions.shape[1]
     if width > MOST_WIDTH:
@@ -27,16 +28,22 @@ def weights(steps: Steps, blocks: np.ndarray) -> np.ndarray:
     is_high = steps.states > steps.states.mean(axis=0)
     changes = (steps.next_states - steps.states) * ~steps.terminated[:, None]
     is_relevant, targets = np.zeros(width, bool), [steps.rewards, steps.terminated.astype(float)]
+    if are_events(steps.rewards):
+        # What decides an event's size is lost among the many rows without one.
+        is_event = steps.rewards != np.median(steps.rewards)
+        targets.append(is_event * (steps.rewards - steps.rewards[is_event].sum() / max(is_event.sum(), 1)))
+    n_outcomes = len(targets)
     for number, target in enumerate(targets):
         # Its effect may differ with the action.
         errors = target - (np.bincount(actions, target) / np.bincount(actions))[actions]
         for at in np.flatnonzero(~is_relevant):
-            if any(_differs(errors, each, blocks) for each in (groups[at], groups[at] * MOST_CODES + actions)):
+            if any(_differs(errors, each, blocks, level) for each in (groups[at], groups[at] * MOST_CODES + actions)):
                 is_relevant[at] = True
                 targets.append(changes[:, at])
-        for pair in map(list, itertools.combinations(range(width), 2) if number < 2 and width <= MOST_PAIRED else ()):
+        are_paired = number < n_outcomes and width <= MOST_PAIRED
+        for pair in map(list, itertools.combinations(range(width), 2) if are_paired else ()):
             agree = is_high[:, pair[0]] == is_high[:, pair[1]]
-            if not is_relevant[pair].all() and _differs(errors, 2 * actions + agree, blocks, LEVEL / width**2):
+            if not is_relevant[pair].all() and _differs(errors, 2 * actions + agree, blocks, level / width**2):
                 is_relevant[pair] = True
                 targets.extend(changes[:, pair].T)
     return np.append(is_relevant, np.ones(n_actions))

@@ -70,13 +70,16 @@ def estimate_return(policy: Any, log: Any, *, horizon: int | None = None, confid
     kinds = kinds._replace(weights=relevance.weights(steps, blocks))
     times = logged.starts - logged.firsts[logged.episodes]
     clock = relevance.Clock(int(times.max()) if relevance.time_matters(steps, kinds, times, blocks, rng) else None)
+    # A small log may not prove that a column matters. Half of the simulators ask for less, and so disagree if it does.
+    lenient = kinds._replace(weights=relevance.weights(steps, blocks, relevance.LENIENT_LEVEL))
+    lenient = clock.added_to(steps, lenient, times)[1]
     steps, kinds = clock.added_to(steps, kinds, times)
     n_episodes = max(LEAST_EPISODES, min(LEAST_STEPS // horizon, len(logged.firsts)))
-    for _ in range(N_SIMULATORS // 2):
+    for own_kinds in [kinds, lenient] * (N_SIMULATORS // 4):
         sides = rng.permutation(blocks.max() + 1)[blocks] % 2
         for side in (0, sides.max()):
             rows = rng.permutation(np.flatnonzero(sides == side))[:MOST_ROWS]
-            simulator = Simulator(Steps(*(column[rows] for column in steps)), kinds, rng)
+            simulator = Simulator(Steps(*(column[rows] for column in steps)), own_kinds, rng)
             starts = states[rng.permutation(logged.firsts)[np.arange(n_episodes) % len(logged.firsts)]]
             totals, neighbours, far, n_unfinished = _play(simulator, choose, starts, horizon, clock)
             returns.append(totals)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from kerashyper.tables import kind_of, spelt_as
+
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": r"\s+", " ": r"\s+"}
 LAYOUT_ADVICE = "Check --sep, and use --skip-rows if there are lines above the header."
-# Digits with nothing but signs, units' symbols and separators: 1,5 and $3 and 2024-01-02.
-LOOKS_NUMERIC = r"[\W_]*\d[\W\d]*(?:[eE][+-]?\d+)?"
 
 
 class TableError(ValueError):
@@ -72,7 +72,7 @@ def _with_header(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     if (names == "").any() or names.duplicated().any():
         raise TableError(f"The header of {path} has empty or repeated names: {names.tolist()!r:.200}. {advice}")
     counts_up = names.tolist()[:-1] == [str(number) for number in range(len(names) - 1)]
-    if 2 * names.str.fullmatch(LOOKS_NUMERIC).sum() > len(names) and not counts_up:
+    if 2 * _as_numbers(names.str.replace(",", ".")).notna().sum() > len(names) and not counts_up:
         raise TableError(f"The header of {path} is mostly numbers: {names.tolist()!r:.200}. {advice}")
     if (repeats := (rows == names).all(axis=1)).any():
         raise TableError(f"Row {repeats.idxmax()} of {path} repeats the header. Remove it.")
@@ -80,12 +80,11 @@ def _with_header(table: pd.DataFrame, path: Path) -> pd.DataFrame:
 
 
 def find_column(table: pd.DataFrame, name: str, option: str) -> str:
-    matches = [name] if name in table else [each for each in table.columns if each.casefold() == name.casefold()]
-    if len(matches) != 1:
+    if (found := spelt_as(name, table.columns)) not in table:
         raise TableError(
             f"There is no column {name!r} for {option}, only {table.columns.tolist()!r:.400}. {LAYOUT_ADVICE}"
         )
-    return matches[0]
+    return found
 
 
 def filled(column: pd.Series) -> pd.Series:
@@ -98,15 +97,18 @@ def filled(column: pd.Series) -> pd.Series:
 
 
 def numbers_or_categories(column: pd.Series, decimal: str) -> pd.Series:
-    """A column that is mostly numbers must be all numbers: as categories they would be learnt badly, in silence."""
-    if 2 * filled(column).str.fullmatch(LOOKS_NUMERIC).sum() <= len(column):
-        return column.astype("category")
-    swapped = column.str.translate(str.maketrans(",.", ".,")) if decimal == "," else column
-    numbers = pd.to_numeric(swapped, errors="coerce").astype(float)
-    if (is_bad := ~(numbers.abs() < 1e30)).any():
-        row = is_bad.idxmax()
-        raise TableError(
-            f"The column {column.name!r} looks numeric, but row {row} has {column[row]!r:.60}. Correct it, or see "
-            "--decimal, --categorical and --drop."
-        )
-    return numbers
+    """Text that is not all numbers must be categories, by the rules that logs and bandits go by."""
+    swapped = filled(column).str.translate(str.maketrans(",.", ".,")) if decimal == "," else filled(column)
+    if (numbers := _as_numbers(swapped)).notna().all():
+        return numbers
+    try:
+        kind_of(swapped, f"The column {column.name!r}")
+    except ValueError as error:
+        raise TableError(f"{error} Here, see --decimal, --categorical and --drop.") from error
+    return column.astype("category")
+
+
+def _as_numbers(texts: pd.Series) -> pd.Series:
+    """NaN stands for whatever is not a finite number."""
+    numbers = pd.to_numeric(texts, errors="coerce").astype(float)
+    return numbers.where(numbers.abs() < 1e30)

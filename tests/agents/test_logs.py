@@ -271,3 +271,15 @@ def test_forgetting_lets_an_agent_follow_a_changed_world():
     assert agent.learn(400).act([0]) == 0
     agent.forget(keep=100).save("agent.kh")
     assert kerashyper.load("agent.kh").learn(400).act([0]) == 1
+
+
+@pytest.mark.slow
+def test_a_rare_action_that_pays_is_learnt_from_a_logger_that_hardly_ever_takes_it():
+    # A machine of age t costs t / 50 a step, and a new one 9. It is best replaced at about 30, and the logger waits 60.
+    rng, age, rows = np.random.default_rng(0), 0, []
+    for _ in range(5000):
+        replaces = int(rng.random() < 0.00045 * age)
+        rows.append({"episode": 0, "age": float(age), "action": replaces, "reward": -9 if replaces else -age / 50})
+        age = 0 if replaces else age + 1
+    agent = HyperFQI(random_state=0).fit(pd.DataFrame(rows).assign(terminated=False), steps=12_000, **QUIET)
+    assert 20 <= agent.predict(pd.DataFrame({"age": np.arange(100.0)})).argmax() <= 45

@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import kerashyper
-from kerashyper import HyperBandit, LinearHyperBandit
+from kerashyper import HyperBandit, LinearHyperBandit, load
 from kerashyper.bandits.choice import Chooser
 from kerashyper.bandits.relevance import estimate_penalties
 from recipes.helpers.campaign_peers import NoContext
@@ -29,7 +29,7 @@ def test_rare_clicks_beside_sampling_with_no_context(appeal, most):
 
 def test_only_the_feature_that_matters_gets_a_small_penalty():
     # Over 10,000 rows of variance 1, the first has a weight of 0.1, and the others are one standard error from 0.
-    penalties = estimate_penalties(np.full((1, 4), 1e4), np.array([[1000.0, 100, -100, 100]]), np.ones(1), 1e4)
+    penalties = estimate_penalties(np.full((1, 4), 1e4), np.array([[1000.0, 100, -100, 100]]), np.ones(1), 1e4, 0)
     assert penalties[0] <= 256  # That shrinks it by under 3%.
     assert penalties[1:].min() >= 16 * penalties[0]
 
@@ -167,3 +167,70 @@ def test_one_batch_of_zeros_is_an_outage_and_a_second_is_a_change(n_lost, n_chan
         is_lost = 40 <= hour < 40 + n_lost
         bandit.partial_fit(contexts, arms, (rng.random(200) < 0.3 + 0.1 * arms) & (not is_lost))
     assert len(bandit.changes_) == n_changes
+
+
+def campaign(bandit, hours, level=lambda hour: 1, batch=200, reloads_at=None):
+    """Each hour's regret, where the rates of four arms depend on the context and are multiplied by `level`."""
+    rng, regrets = np.random.default_rng(0), []
+    slopes = rng.normal(0, 0.08, (3, 4))
+    for hour in range(hours):
+        if hour == reloads_at:
+            bandit.save("bandit.kh")
+            bandit = load("bandit.kh")
+        contexts = rng.normal(size=(batch, 3))
+        rates = (0.3 + contexts @ slopes).clip(0.01, 0.7)
+        earned = rates[np.arange(batch), arms := bandit.act(contexts)]
+        bandit.partial_fit(contexts, arms, rng.random(batch) < earned * level(hour))
+        regrets.append((rates.max(axis=1) - earned).mean())
+    return np.array(regrets), bandit
+
+
+@pytest.mark.parametrize("kind", [LinearHyperBandit, pytest.param(HyperBandit, marks=pytest.mark.slow)])
+def test_what_was_known_comes_back_after_a_long_outage_also_from_a_file(kind):
+    def level(hour):
+        return not 30 <= hour < 36
+
+    regrets, bandit = campaign(kind(4, random_state=0), 46, level)
+    assert len(bandit.changes_) == 1
+    assert regrets[32:36].mean() > 0.05
+    assert regrets[40:].mean() < 2 * regrets[24:30].mean() < 0.03
+    assert bandit.state_.n_remembered > 6000
+    np.testing.assert_array_equal(campaign(kind(4, random_state=0), 46, level, reloads_at=34)[0], regrets)
+
+
+def test_a_daily_cycle_soon_stops_counting_as_a_change():
+    regrets, bandit = campaign(LinearHyperBandit(4, random_state=0), 240, lambda hour: 1 + 0.4 * np.sin(hour / 3.8))
+    assert max(bandit.changes_, default=0) < 100 * 200
+    assert regrets[120:].mean() < 0.003
+
+
+def test_an_arm_that_gets_better_is_learnt_again_and_the_others_are_not():
+    rng, bandit = np.random.default_rng(0), LinearHyperBandit(6, random_state=0)
+    for hour in range(110):
+        arms = rng.integers(6, size=300)
+        bandit.partial_fit(None, arms, rng.random(300) < 0.1 + 0.05 * arms + 0.4 * (arms == 0) * (hour >= 100))
+    (means,), (spreads,) = bandit.q_values()
+    assert means[0] == pytest.approx(0.5, abs=0.06)
+    assert spreads[1:].max() < 0.01 < spreads[0]
+
+
+def test_rows_that_wait_are_in_every_report_and_in_the_file():
+    rng = np.random.default_rng(0)
+    contexts, arms, rewards = rng.normal(size=(1005, 3)), rng.integers(2, size=1005), rng.normal(size=1005)
+    bandit = LinearHyperBandit(2, random_state=0).fit(contexts[:1000], arms[:1000], rewards[:1000])
+    for row in range(1000, 1005):
+        bandit.partial_fit(contexts[[row]], arms[[row]], rewards[[row]])
+    assert (bandit.n_steps_, bandit.state_.model.counts.sum()) == (1005, 1000)
+    bandit.save("bandit.kh")
+    at_once = LinearHyperBandit(2, random_state=0).fit(contexts, arms, rewards)
+    for each in (bandit, load("bandit.kh")):
+        np.testing.assert_allclose(each.q_values(contexts[:5]), at_once.q_values(contexts[:5]), atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_luck_among_many_arms_and_rare_features_is_not_reported_as_a_high_rate(seed):
+    # Every rate is 0.5%. The luckiest arm's own mean is about 2%, and one click beside a rare feature suggests 100%.
+    rng = np.random.default_rng(seed)
+    contexts = rng.integers(1, 4, (5000, 30)) * (rng.random((5000, 30)) < 0.003)
+    bandit = LinearHyperBandit(30, random_state=0).fit(contexts, rng.integers(30, size=5000), rng.random(5000) < 0.005)
+    assert bandit.q_values(contexts)[0].max(axis=1).mean() < 0.01

@@ -46,7 +46,7 @@ def test_the_network_is_unsure_of_an_arm_that_it_has_not_tried():
 
 
 def test_the_replay_is_bounded_so_old_rewards_are_forgotten():
-    bandit, x = HyperBandit(3, buffer_size=30, random_state=0), np.ones((150, 3))
+    bandit, x = HyperBandit(3, buffer_size=30, half_life=np.inf, random_state=0), np.ones((150, 3))
     arms = np.arange(150) % 3
     size = sum(map(len, snapshot(bandit.fit(x, arms, arms == 0))[1].values()))
     assert bandit.partial_fit(x, arms, arms == 2).predict(x[:1]) == [2]

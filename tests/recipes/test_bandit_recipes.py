@@ -102,7 +102,7 @@ def test_labelled_tables_as_people_save_them(content, options):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (PLANTS.replace("1.5", "n/a"), "'height' looks numeric, but row 2 has 'n/a'"),
+        (PLANTS.replace("1.5", "n/a"), "'height' holds numbers as text.* 'n/a' in row 2"),
         (PLANTS.replace("1.5", '"1,5"'), "--decimal"),
         (PLANTS.replace("moss", "Fern"), "more than one way"),
         (PLANTS.replace("moss", "fern."), "more than one way"),

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recipes import campaigns, error_bars, intervals, joint_loss, logs
+from recipes import campaigns, error_bars, intervals, joint_loss, logs, real_logs
 
 
 def test_rows_to_learn_by_hand():
@@ -54,3 +54,29 @@ def test_logs_runs_every_part():
     returns = pd.read_csv("runs/logs/policies.csv").set_index("agent")["return"]
     assert returns["HyperFQI"] > returns["logger"]
     assert [len(pd.read_csv(f"runs/logs/{part}.csv")) for part in ("values", "online", "loading")] == [1, 1, 1]
+
+
+def test_the_cost_of_an_engine_rule_by_hand():
+    # With one state gained a month, replacing at state 3 costs 1 + 2 and a new engine, every 3 months.
+    cost = real_logs.monthly_cost(np.arange(real_logs.N_STATES) >= 3, np.array([0, 1.0]), 1.0)
+    assert cost == pytest.approx((3 + real_logs.REPLACEMENT_COST) / 3, rel=0.01)
+    assert real_logs.best_rule(np.array([0, 1.0]), 1.0).argmax() in (4, 5)  # The root of twice the engine's cost.
+
+
+@pytest.mark.slow
+def test_real_logs_on_files_of_the_published_form():
+    rng, rates = np.random.default_rng(0), np.array([0.1, 0.5])
+    for name, chances in (("random", np.array([0.5, 0.5])), ("bts", np.array([0.2, 0.8]))):
+        items = rng.choice(2, 3000, p=chances)
+        log = {"timestamp": "2019-11-24 00:03:13+00:00", "item_id": items, "position": 1, "user_feature_0": "a"}
+        log |= {"click": 1 * (rng.random(3000) < rates[items]), "propensity_score": chances[items]}
+        pd.DataFrame(log).to_csv(f"{name}_men.csv.gz")
+    periods = np.arange(60)
+    engines = {"Bus_ID": 1, "period": periods, "state": periods % 20, "decision": 1 * (periods % 20 == 19)}
+    pd.DataFrame(engines).to_csv("buses.csv")
+    real_logs.main(["--obd", ".", "--buses", "buses.csv", "--seeds", "0", "--updates", "0"])
+    estimates, fifths = (pd.read_csv(f"runs/real_logs/{name}.csv") for name in ("estimates", "calibration"))
+    np.testing.assert_allclose(estimates.value, [0.3, 0.3, 0.42, 0.42], atol=0.03)
+    np.testing.assert_allclose(fifths.predicted, fifths.clicks, atol=45)
+    costs = pd.read_csv("runs/real_logs/buses.csv").query("wear == 8").set_index("rule").cost
+    assert costs["value iteration"] < costs["the log's"] < costs["never"]

@@ -21,6 +21,7 @@ DEFAULT_UPDATES = 20_000
 UNITS_A_SPREAD = 4.0  # The network's unit of value is the spread of the logged returns, over this.
 TEMPERATURE = 0.02  # In spreads of the returns.
 LEAST_RANDOMNESS, FOREST_ROWS, FOREST_WIDTH, MOST_TARGETS = 0.1, 5000, 64, 64
+ONE_HABIT, FEW_EXCEPTIONS = 0.1, 20  # The actions' variance, as a share of random ones', below which one is usual.
 TYPICAL_ROWS, TYPICAL_SHARE = 1024, 0.9
 # A log has its rewards already, so the settings that find them give way to those that steady the values.
 _CHANGES: dict[str, Any] = {
@@ -108,8 +109,12 @@ def randomness(run: "NeuralRun", log: Transitions, observations: Encoded) -> flo
         ]
     ).squeeze()
     forest = ExtraTreesRegressor(10, min_samples_leaf=5, random_state=0).fit(x[len(x) // 5 :], targets[len(x) // 5 :])
-    errors = np.square(forest.predict(x[: len(x) // 5]) - targets[: len(x) // 5]).sum() / (len(x) // 5)
-    return float(np.clip(errors / len(numbers), LEAST_RANDOMNESS, 1))
+    checked = targets[: len(x) // 5]
+    error = np.square(forest.predict(x[: len(x) // 5]) - checked).sum() / len(checked) / len(numbers)
+    # A rare action, such as a repair, is no fixed rule's doing if the state says little about when it comes.
+    if (usual := np.square(checked - targets.mean(axis=0)).sum() / len(checked) / len(numbers)) < ONE_HABIT:
+        error /= usual + FEW_EXCEPTIONS / len(x)
+    return float(np.clip(error, LEAST_RANDOMNESS, 1))
 
 
 def caution_and_temperature(run: "NeuralRun") -> tuple[float, float]:
