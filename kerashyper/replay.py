@@ -70,7 +70,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, task: Task, settings: Settings) -> "Layout":
-        codec = ObservationCodec(task.observation_space)
+        codec = ObservationCodec(task.observation_space, settings.halve_pictures)
         is_stack = task.frame_stack and len(codec.parts) == 1 and codec.parts[0].channels_first
         shape = codec.leaves[0][1].shape
         depth = (shape[0] if len(shape) > 2 else 1) if is_stack else 0

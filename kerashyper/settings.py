@@ -81,6 +81,7 @@ class Settings:
     bins: int = _setting(DEFAULT_BINS, checks.whole, fixed=True, low=2, high=1024)
     emulators: int = _setting(1, checks.whole, fixed=True, high=1024)
     small_convolutions: bool = _setting(False, checks.flag, fixed=True)
+    halve_pictures: bool = _setting(False, checks.flag, fixed=True)
     marginals: bool = _setting(False, checks.flag, fixed=True)
     scale_pixels: bool = _setting(False, checks.flag, fixed=True)
     channels_first: bool = _setting(False, checks.flag, fixed=True)
@@ -248,6 +249,14 @@ _FRUGAL = {
 }
 _GRIDS = {"gamma": 0.95, "n_step": 5, "patience": 100.0, "updates_per_step": Schedule(0.5, 0.25, 50_000)}
 _ATARI = {"stride": 1, "emulators": 16, "learning_starts": 2000, "patience": 100.0}
+# For a long run with few updates. Half the resolution takes a third off an update, and three quarters off the replay.
+_LONG_ATARI = {
+    "halve_pictures": True,
+    "marginals": True,
+    "weight_decay": 0.1,
+    "learning_rate": Schedule(1e-3, 1e-4, 2_000_000),
+    "buffer_size": 1_000_000,
+}
 
 
 def has_large_image(parts: list[Part]) -> bool:
@@ -265,8 +274,9 @@ def preset_settings(preset: str | Preset, parts: list[Part], is_atari: bool) -> 
         settings = _PIXELS.override(_ATARI if is_atari else {})
         if preset == "frugal":
             settings = settings.override(_FRUGAL | {"emulators": 1})
-        elif backend.on_gpu():
-            settings = settings.override(_ON_GPU | {"emulators": 64 if is_atari else 1})
+        else:
+            on_gpu = _ON_GPU | {"emulators": 64 if is_atari else 1} if backend.on_gpu() else {}
+            settings = settings.override((_LONG_ATARI if is_atari else {}) | on_gpu)
     elif preset == "frugal":
         raise ValueError('`preset="frugal"` is for pictures of at least 36 × 36. On others, raise `updates_per_step`.')
     else:

@@ -1,9 +1,9 @@
 """The Atari study: any games, agents and seeds, here or on a cluster. Run the same command again to resume.
 
-  --protocol paper    no sticky actions; the best policy in hindsight, scored on 200 games
-  --protocol modern   sticky actions; the final policy
+  --protocol paper    no sticky actions; the best policy in hindsight, on 200 games with sampled indices
+  --protocol modern   sticky actions; the final greedy policy
 
-Evaluations play whole games with sampled indices, and their scores are not clipped.
+Evaluations play whole games, and their scores are not clipped.
 """
 
 import argparse
@@ -17,17 +17,18 @@ from typing import cast
 
 import gymnasium
 import joblib
+import pandas as pd
 import psutil
 from sklearn.base import clone
 
-import kerashyper
 from kerashyper import HyperFQI
 from kerashyper.agents import Agent, NeuralAgent
 from kerashyper.baselines import DoubleDQN
+from kerashyper.callbacks import Callback
 from kerashyper.experiments import Problem, Protocol, read_trials
 from recipes.helpers import atari_published as published
-from recipes.helpers import atari_report, atari_video
-from recipes.helpers.common import at_full_speed, run_name
+from recipes.helpers import atari_record, atari_report, atari_video
+from recipes.helpers.common import at_full_speed
 from recipes.helpers.sweeps import make_sweep_parser, run_sweep, with_settings
 
 AGENTS: dict[str, Agent] = {
@@ -39,19 +40,28 @@ AGENTS: dict[str, Agent] = {
 }
 GAME_SETS = {"paper": list(published.SCORES), "hard": published.HARD_EXPLORATION, "all": published.RANDOM_AND_HUMAN}
 STICKY = {"paper": 0.0, "modern": 0.25}
-BYTES_A_STEP = 7700  # One frame, the prior's output and the transition.
+BYTES_BESIDE_A_FRAME = 600  # The prior's output and the transition.
 STEPS_A_GAME = 1500  # A guess: it runs from 100 to 27,000 with the game and the skill.
+
+
+class CpuClock(Callback):
+    """Adds up the CPU time of training over resumed runs, with that of the emulators' threads and the evaluations."""
+
+    def on_fit_begin(self, agent: Agent, steps: int) -> None:
+        self._began = time.process_time() - agent.metadata_.setdefault("cpu_seconds", 0.0)
+
+    def on_step(self, agent: Agent) -> None:
+        agent.metadata_["cpu_seconds"] = time.process_time() - self._began
 
 
 @dataclass(frozen=True)
 class AtariProtocol(Protocol):
     video_steps: int = field(default=0, compare=False)
-    # Release 0.1 kept each run in a folder of its own. A trial goes on from one that it finds.
-    single_runs: dict[str, Path] = field(default_factory=dict, compare=False)
+    # For each trial, by `_identity`: the file for its record, and what that says of it.
+    records: dict[str, tuple[Path, dict]] = field(default_factory=dict, compare=False)
 
-    def begin(self, agent: Agent) -> Agent:
-        path = self.single_runs.get(_identity(agent))
-        return kerashyper.load(path) if path else super().begin(agent)
+    def callbacks(self, agent: Agent, folder: Path) -> list[Callback]:
+        return [*super().callbacks(agent, folder), CpuClock()]
 
     def finish(self, agent: Agent, folder: Path) -> dict[str, float]:
         scored = self.scored_agent(agent, folder)
@@ -60,7 +70,10 @@ class AtariProtocol(Protocol):
             atari_video.record(scored, folder / "artifacts" / "game.gif", self.video_steps)
         network = scored.network_
         trained = sum(weight.numpy().size for weight in network.trainable_weights)
-        return super().finish(agent, folder) | {"parameters": network.count_params(), "trained_parameters": trained}
+        figures = super().finish(agent, folder)
+        if record := self.records.get(_identity(agent)):
+            atari_record.write(*record, agent, figures["score"])
+        return figures | {"parameters": network.count_params(), "trained_parameters": trained}
 
 
 def _identity(agent: Agent) -> str:
@@ -73,14 +86,13 @@ def make_protocol(args: argparse.Namespace) -> AtariProtocol:
     is_standard = args.sticky == STICKY[args.protocol] and (episodes == 200 or not is_paper)
     policy = "best in hindsight" if is_paper else "final policy"
     name = f"{args.protocol if is_standard else 'custom'}: sticky {args.sticky:g}, {policy}, {episodes} games"
-    single_runs = {}
-    for label, game, seed in itertools.product(args.agents, args.games, args.seeds):
-        folder = run_name(f"{game}-sticky{args.sticky:g}-{label}-seed{seed}", args.settings)
-        if not is_paper and (path := args.output / "atari" / folder / "checkpoint.kh").exists():
-            (agent,) = with_settings({label: AGENTS[label]}, args.settings).values()
-            single_runs[_identity(agent.set_params(env=f"ALE/{game}-v5", random_state=seed))] = path.resolve()
+    records, agents = {}, with_settings({label: AGENTS[label] for label in args.agents}, args.settings)
+    for label, game, seed in itertools.product(agents, args.games, args.seeds) if args.record else ():
+        identity = _identity(clone(agents[label]).set_params(env=f"ALE/{game}-v5", random_state=seed))
+        keys = {"protocol": name, "agent": label, "game": game, "seed": seed}
+        records[identity] = atari_record.path_of(args.record.resolve(), label, game, seed, args.steps), keys
     return AtariProtocol(
-        name, episodes, True, args.evaluate_every, args.episodes, is_paper, args.video_steps, single_runs
+        name, episodes, is_paper, args.evaluate_every, args.episodes, is_paper, args.video_steps, records
     )
 
 
@@ -98,7 +110,8 @@ def state_needs(args: argparse.Namespace, agent: Agent, protocol: Protocol) -> N
         seconds_a_move = min(timeit.repeat(lambda: env.step(probe.act(observation)), timer=clock, number=10)) / 10
     games = args.steps // args.evaluate_every * args.episodes + protocol.episodes
     hours = (args.steps * seconds_a_step + games * STEPS_A_GAME * seconds_a_move) / 3600
-    replay = min(args.steps, probe.settings_.buffer_size) * BYTES_A_STEP
+    frame = 84 * 84 // (4 if probe.settings_.halve_pictures else 1)
+    replay = min(args.steps, probe.settings_.buffer_size) * (frame + BYTES_BESIDE_A_FRAME)
     memory, available = replay + psutil.Process().memory_info().rss, psutil.virtual_memory().available
     trials = len(args.games) * len(args.agents) * len(args.seeds)
     print(
@@ -124,14 +137,14 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         "--game",
         nargs="+",
         default=["Pong"],
-        help="names as in ALE/Pong-v5, or paper (26), hard (8), all (30)",
+        help="names as in ALE/Pong-v5, or paper (26), hard (8), all (31)",
     )
     add("--agents", "--agent", nargs="+", choices=[*AGENTS, "all"], default=["HyperFQI"])
     add("--seeds", "--seed", nargs="+", type=int, default=[0])
     add("--steps", type=int, default=2_000_000, help="default: %(default)s")
     add("--protocol", choices=STICKY, default="modern", help="default: %(default)s")
     add("--sticky", type=float, help="chance of a repeated action, in place of the protocol's")
-    add("--evaluate-every", type=int, default=20_000, help="default: %(default)s steps")
+    add("--evaluate-every", type=int, help="default: 20,000 steps for paper, and 500,000 for modern")
     add("--episodes", type=int, default=30, help="games in each of those evaluations (default: %(default)s)")
     add("--final-episodes", type=int, help="games for the final score (default: 200 for paper, else --episodes)")
     add("--video-steps", type=int, default=450, help="length of each trial's GIF; 0 for none (default: %(default)s)")
@@ -140,6 +153,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         action="store_true",
         help="delete a trial's checkpoint (up to 3.8 GB) once it has finished",
     )
+    add("--record", type=Path, metavar="FOLDER", help="keep each game's figures here, and skip those that are there")
     only = parser.add_mutually_exclusive_group()
     only.add_argument("--estimate", action="store_true", help="only say what the study needs")
     only.add_argument("--report", action="store_true", help="only report what has been run with this protocol")
@@ -147,6 +161,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     args.games = list(dict.fromkeys(game for name in args.games for game in GAME_SETS.get(name, [name])))
     if unknown := [game for game in args.games if f"ALE/{game}-v5" not in gymnasium.registry]:
         parser.error(f"ALE has no game {unknown[0]!r}. Names are like Pong or MsPacman.")
+    if args.evaluate_every is None:
+        args.evaluate_every = 20_000 if args.protocol == "paper" else 500_000
     if min(args.steps, args.evaluate_every, args.episodes) < 1 or not 0 <= (args.sticky or 0) <= 1:
         parser.error("--steps, --evaluate-every and --episodes must be at least 1, and --sticky from 0 to 1.")
     if args.protocol == "paper" and args.steps < args.evaluate_every:
@@ -156,25 +172,43 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     return args
 
 
+def report_records(args: argparse.Namespace, protocol: AtariProtocol) -> None:
+    if records := atari_record.read(args.record, protocol.name):
+        (folder := args.output / "atari").mkdir(parents=True, exist_ok=True)
+        atari_record.plot(records).savefig(folder / "records.png", dpi=80)
+        print(atari_record.summary(records).round(2).to_string(index=False, na_rep=""))
+        print(f"{len(records)} runs are in {args.record}, and their curves in {folder / 'records.png'}")
+
+
+def train(args: argparse.Namespace, name: str, protocol: AtariProtocol) -> pd.DataFrame:
+    agents = with_settings({label: AGENTS[label] for label in args.agents}, args.settings)
+    state_needs(args, next(iter(agents.values())), protocol)
+    if args.estimate:
+        return pd.DataFrame()
+    print(f"Follow the runs with: mlflow ui --backend-store-uri {args.tracking_uri}", flush=True)
+    games = {game: Problem(f"ALE/{game}-v5", {"repeat_action_probability": args.sticky}) for game in args.games}
+    saving = {"checkpoint_every": min(args.evaluate_every, 250_000), "keep_checkpoints": not args.drop_checkpoints}
+    options = {"seeds": args.seeds, "steps": args.steps, "protocol": protocol, "experiment": "atari"}
+    return run_sweep(args, name, agents, games, **options, **saving)
+
+
 def main(argv: list[str] | None = None) -> None:
-    args = parse(argv)
-    agents, protocol = with_settings({name: AGENTS[name] for name in args.agents}, args.settings), make_protocol(args)
+    protocol = make_protocol(args := parse(argv))
     name = f"{protocol.name}; {args.episodes} every {args.evaluate_every}"
-    if args.report:
-        try:
-            trials = read_trials(name, args.tracking_uri, experiment="atari")
-        except (FileNotFoundError, ValueError) as error:
-            sys.exit(str(error))
-    else:
-        state_needs(args, next(iter(agents.values())), protocol)
-        if args.estimate:
-            return
-        print(f"Follow the runs with: mlflow ui --backend-store-uri {args.tracking_uri}", flush=True)
-        games = {game: Problem(f"ALE/{game}-v5", {"repeat_action_probability": args.sticky}) for game in args.games}
-        saving = {"checkpoint_every": args.evaluate_every, "keep_checkpoints": not args.drop_checkpoints}
-        options = {"seeds": args.seeds, "steps": args.steps, "protocol": protocol, "experiment": "atari"}
-        trials = run_sweep(args, name, agents, games, **options, **saving)
-    atari_report.write(trials, args.tracking_uri, args.output / "atari" / "report")
+    try:
+        if args.record:
+            atari_record.read(args.record, protocol.name)  # Another protocol's folder is refused before any work.
+            missing = {keys["game"] for path, keys in protocol.records.values() if not path.exists()}
+            args.games = [game for game in args.games if game in missing]
+        trials = read_trials(name, args.tracking_uri, experiment="atari") if args.report and not args.record else None
+    except (FileNotFoundError, ValueError) as error:
+        sys.exit(str(error))
+    if args.games and not args.report:
+        trials = train(args, name, protocol)
+    if trials is not None and len(trials):
+        atari_report.write(trials, args.tracking_uri, args.output / "atari" / "report")
+    if args.record:
+        report_records(args, protocol)
 
 
 if __name__ == "__main__":

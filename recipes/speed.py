@@ -6,6 +6,7 @@ over the turns. Start-up is the time from starting Python to the end of the firs
 again to resume.
 
 `--work pictures` times the defaults instead, as they are in a long run: Pong on each backend, and two other envs.
+`--work vector` has 64 CartPoles in Gymnasium's own vector env, and one update for each step of them all.
 """
 
 import argparse
@@ -35,12 +36,15 @@ class Work(NamedTuple):
     stored: int = 0  # Steps that are put in replay before any timing.
     has_defaults: bool = False
     on_each_backend: bool = False  # Where works are compared with each other, most run on the first backend alone.
+    n_envs: int = 1
+    checkout: str = ""  # Another version of the package.
 
 
 WORKS = {
     "DeepSea-20": Work(SEA, {"size": 20}),
     "CartPole": Work("CartPole-v1", {}),
     "Pong": Work("ALE/Pong-v5", {}, learning_starts=200, batch_size=32, updates_per_call=5),
+    "vector": Work("CartPole-v1", {}, learning_starts=1024, n_envs=64),
 }
 SCALING = {
     "DeepSea-20": WORKS["DeepSea-20"],
@@ -57,16 +61,18 @@ ALL_WORK = [*WORKS, "scaling", "pictures"]
 
 
 def our_trainer(work: Work, settings: dict[str, Any]) -> tuple[Callable[[int], Any], Callable[[Any], Any], Any]:
+    sys.path[:0] = [work.checkout] if work.checkout else []
     from kerashyper import HyperFQI
 
     schedule: dict[str, Any] = {"batch_size": work.batch_size, "updates_per_call": work.updates_per_call}
-    schedule |= {"updates_per_step": 1, **settings}
+    schedule |= {"updates_per_step": 1 / work.n_envs, **settings}
     if work.has_defaults:
         schedule = settings
     elif work.env_id.startswith("ALE/"):
         schedule |= {"preset": "paper", "double_q": False, "average_over": 1000}  # The peer's torso and schedule.
     starts = max(work.learning_starts, work.stored)
-    agent = HyperFQI(work.env_id, env_kwargs=work.env_kwargs, learning_starts=starts, random_state=0, **schedule)
+    env = _vector_env(work) if work.n_envs > 1 else work.env_id
+    agent = HyperFQI(env, env_kwargs=work.env_kwargs or None, learning_starts=starts, random_state=0, **schedule)
     agent.fit(steps=0, verbose=False)
     if work.has_defaults:
         # Imported here, so that it is no part of the start-up and memory that are compared with the peer's.
@@ -91,7 +97,7 @@ def sb3_trainer(work: Work, settings: dict[str, Any]) -> tuple[Callable[[int], A
         env = VecFrameStack(make_atari_env(f"ale_py:{work.env_id}", env_kwargs={"frameskip": 1}), 4)
         policy, options = "CnnPolicy", {"features_extractor_kwargs": {"features_dim": 256}}
     else:
-        env = gymnasium.make(work.env_id)
+        env = gymnasium.make(work.env_id) if work.n_envs == 1 else _for_sb3(_vector_env(work))
     period = work.updates_per_call
     model = DQN(
         policy,
@@ -107,6 +113,35 @@ def sb3_trainer(work: Work, settings: dict[str, Any]) -> tuple[Callable[[int], A
     )
     act = lambda observation: model.predict(observation, deterministic=True)  # noqa: E731
     return lambda steps: model.learn(steps, reset_num_timesteps=False), act, env.observation_space
+
+
+def _vector_env(work: Work) -> Any:
+    import gymnasium
+
+    return gymnasium.make_vec(work.env_id, work.n_envs, "vector_entry_point")
+
+
+def _for_sb3(env: Any) -> Any:
+    """The same vector env, so that the peer is not slowed by its own. It also stores the steps that only reset."""
+    from stable_baselines3.common.vec_env import VecEnv
+
+    class Adapter(VecEnv):
+        def reset(self) -> Any:
+            return env.reset(seed=0)[0]
+
+        def step_async(self, actions: Any) -> None:
+            self._actions = actions
+
+        def step_wait(self) -> Any:
+            observations, rewards, terminated, truncated, _ = env.step(self._actions)
+            return observations, rewards, terminated | truncated, [{}] * env.num_envs
+
+        def _nothing(self, *_: Any, **__: Any) -> Any:
+            return [None] * env.num_envs
+
+        close = get_attr = set_attr = env_method = env_is_wrapped = _nothing
+
+    return Adapter(env.num_envs, env.single_observation_space, env.single_action_space)
 
 
 def _import_deep_sea() -> Any:
@@ -125,7 +160,7 @@ def _import_deep_sea() -> Any:
 def serve(trainer: str, work: Work, settings: dict[str, Any]) -> None:
     """Train for as many seconds as each line of input asks, and answer with the figures."""
     train, act, space = (sb3_trainer if trainer == SB3 else our_trainer)(work, settings)
-    period = work.updates_per_call
+    period = work.updates_per_call * work.n_envs
     train(max(work.learning_starts, work.stored) + period)
     print("{}", flush=True)
     steps = 2 * period
@@ -195,6 +230,14 @@ def compare(entries: dict[str, tuple[str, Work]], args: argparse.Namespace) -> l
     return rows
 
 
+def with_checkout(entries: dict[str, tuple[str, Work]], folder: Path | None) -> dict[str, tuple[str, Work]]:
+    """Adds our first entry again, as another checkout runs it."""
+    if folder is None:
+        return entries
+    label, (trainer, work) = next((label, entry) for label, entry in entries.items() if entry[0] != SB3)
+    return entries | {f"{label}, {folder.name}": (trainer, work._replace(checkout=str(folder.resolve())))}
+
+
 def entries_of(name: str, backends: list[str]) -> dict[str, tuple[str, Work]]:
     """Each entry's trainer and work."""
     if name in WORKS:
@@ -214,6 +257,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--batch-size", type=int, help="for both trainers (default: ours, 64 or 32 on Pong)")
     parser.add_argument("--turns", type=int, default=7, help="default: %(default)s")
     parser.add_argument("--seconds", type=float, default=2.0, help="the length of a turn (default: %(default)s)")
+    parser.add_argument("--against", type=Path, metavar="FOLDER", help="also time the checkout in this folder")
     parser.add_argument("--output", type=Path, default=Path("runs"), help="folder for results")
     parser.add_argument("--serve", type=json.loads, help=argparse.SUPPRESS)
     args = parser.parse_args(argv)
@@ -223,9 +267,10 @@ def main(argv: list[str] | None = None) -> None:
     print(f"{'':<40}{'steps/s':>9}{'ratio (range)':>22}{'act µs':>9}{'start-up s':>12}{'peak MB':>9}")
     for name in args.work:
         options = "-".join(map(str, [*args.backends, args.batch_size or "default", args.turns, args.seconds]))
+        options += f"-{args.against.name}" if args.against else ""
         path = args.output / "speed" / f"{name}-{options}.json"
         if not path.exists():
-            rows = compare(entries_of(name, args.backends), args)
+            rows = compare(with_checkout(entries_of(name, args.backends), args.against), args)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(rows, indent=1))
         for row in json.loads(path.read_text()):

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from gymnasium import spaces
-from keras import ops
+from keras import layers, ops
 
 from kerashyper import HyperFQI, Preset, losses, optimizers
 from kerashyper.learner import Scalars, Update
-from kerashyper.networks.convolution import convolve_batch_last
+from kerashyper.networks.convolution import Convolutions, convolve_batch_last
 from kerashyper.replay import Batch
 from kerashyper.settings import Settings
 
@@ -103,6 +103,20 @@ def test_matrix_convolution_equals_the_backends(size, stride):
     images, kernel = rng.random((2, 23, 18, 3), np.float32), rng.random((size, size, 3, 5), np.float32)
     ours = numpy(convolve_batch_last(tensor(images.transpose(3, 1, 2, 0).copy()), tensor(kernel), stride))
     np.testing.assert_allclose(ours.transpose(3, 1, 2, 0), numpy(ops.conv(images, kernel, stride)), rtol=1e-4)
+
+
+@pytest.mark.parametrize("as_matrices", [False, True])
+@pytest.mark.parametrize("normalizes", [False, True])
+def test_marginal_features_by_hand(monkeypatch, as_matrices, normalizes):
+    monkeypatch.setattr("kerashyper.backend.prefers_matrix_convolutions", lambda: as_matrices)
+    same = layers.Conv2D(1, 1, kernel_initializer="ones")
+    picture = np.float32([[1, 0, -5, 0], [0, 2, 0, 0], [0, 0, 0, 3]])
+    features = Convolutions((3, 4, 1), [same], marginals=True, normalizes=normalizes).call(
+        tensor(picture[None, ..., None])
+    )
+    # Each column's maximum, each row's, and that of each whole block of 2 × 2.
+    maxima = np.array([1, 2, 0, 3, 1, 2, 3, 2, 0])
+    np.testing.assert_allclose(numpy(features)[0], maxima / np.sqrt(maxima**2 + 0.05 if normalizes else 1), rtol=1e-5)
 
 
 def test_narrowing_by_hand():

@@ -49,9 +49,9 @@ class Run(ABC):
     index_dim: int
     emulators = 1
 
-    def __init__(self, task: Task, seed: int, bins: int = DEFAULT_BINS) -> None:
+    def __init__(self, task: Task, seed: int, bins: int = DEFAULT_BINS, halves: bool = False) -> None:
         self.task, self.seed, self.connection, self.locks = task, seed, Connection(None), Locks()
-        self.observations = ObservationCodec(task.observation_space)
+        self.observations = ObservationCodec(task.observation_space, halves)
         self.actions = action_codec(task.action_space, bins)
         streams = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(4))
         self.rngs = dict(zip(("weights", "training", "acting", "evaluation"), streams, strict=True))

@@ -39,11 +39,22 @@ class Part(NamedTuple):
         """Height, width and channels."""
         return (*self.shape[1:], self.shape[0]) if self.channels_first else self.shape
 
+    def halved(self) -> "Part":
+        height, width, channels = self.image_shape
+        if self.dtype != "uint8" or height % 2 or width % 2 or min(height, width) < 10:
+            return self
+        sides = height // 2, width // 2
+        return self._replace(shape=(channels, *sides) if self.channels_first else (*sides, channels))
+
 
 class ObservationCodec:
-    """Checks observations against their space and encodes them as `parts`: images first, then the rest."""
+    """Checks observations against their space and encodes them as `parts`: images first, then the rest.
 
-    def __init__(self, space: Space) -> None:
+    With `halves`, each picture of bytes whose sides are even is stored and learnt from at half its height and width.
+    `images` has each one's part before that.
+    """
+
+    def __init__(self, space: Space, halves: bool = False) -> None:
         self.space = space
         every = list(_leaves(space, ()))
         self.leaves = leaves = [(path, leaf) for path, leaf in every if not is_text(leaf)]
@@ -52,7 +63,7 @@ class ObservationCodec:
             raise ValueError(f"{self.left_out[0]} has a Text space, which is not supported. Turn it into numbers.")
         self.images = [(path, leaf, part) for path, leaf in leaves if (part := _image_part(leaf))]
         self.others = [(path, leaf) for path, leaf in leaves if not _image_part(leaf)]
-        self.parts = [part for _, _, part in self.images]
+        self.parts = [part.halved() if halves else part for _, _, part in self.images]
         self._is_state = len(leaves) == 1 and isinstance(leaves[0][1], spaces.Discrete)
         if self._is_state:
             n_states = int(leaves[0][1].n)
@@ -78,11 +89,18 @@ class ObservationCodec:
             ):
                 state = _categories(value, leaf, path).item()
             return [np.array(state, np.int32)]
-        encoded = [_image(_pick(observation, path), leaf, part, path) for path, leaf, part in self.images]
+        encoded = self.resized([_image(_pick(observation, path), leaf, part, path) for path, leaf, part in self.images])
         if self.others:
             pieces = [_vector(_pick(observation, path), leaf, path) for path, leaf in self.others]
             encoded.append(pieces[0] if len(pieces) == 1 else np.concatenate(pieces))
         return encoded
+
+    def resized(self, pictures: Encoded) -> Encoded:
+        """From the shapes of `images` to those of `parts`, with any axes in front."""
+        for number, part in enumerate(self.parts[: len(pictures)]):
+            if pictures[number].shape[-3:] != part.shape:
+                pictures[number] = _halved(pictures[number], part.channels_first)
+        return pictures
 
     def encode_each(self, observations: list) -> Encoded:
         """Each part stacked along a first axis."""
@@ -98,7 +116,7 @@ class ObservationCodec:
         if self._is_state:
             path, leaf = self.others[0]
             return [_categories(pick(path), leaf, path, rows).astype(np.int32)]
-        encoded = [_image(pick(path), leaf, part, path, rows) for path, leaf, part in self.images]
+        encoded = self.resized([_image(pick(path), leaf, part, path, rows) for path, leaf, part in self.images])
         if self.others:
             encoded.append(np.concatenate([_vector(pick(path), leaf, path, rows) for path, leaf in self.others], 1))
         return encoded
@@ -229,6 +247,14 @@ def _image(value: Any, space: Any, part: Part, path: Path, rows: Shape = ()) -> 
             )
         array = array.astype(np.uint8)
     return (np.moveaxis(array, -1, -3) if len(space.shape) == 4 else array).reshape(rows + part.shape)
+
+
+def _halved(pictures: np.ndarray, channels_first: bool) -> np.ndarray:
+    """The rounded mean of each 2 × 2 block."""
+    pictures = pictures if channels_first else np.moveaxis(pictures, -1, -3)
+    rows = np.add(pictures[..., ::2, :], pictures[..., 1::2, :], dtype=np.uint16)
+    means = ((rows[..., ::2] + rows[..., 1::2] + 2) >> 2).astype(np.uint8)
+    return means if channels_first else np.moveaxis(means, -3, -1)
 
 
 def _refuse_beyond(limit: int, size: int, unit: str, space: Space) -> None:

@@ -86,9 +86,15 @@ def _mean_values(agent: Agent, inputs: dict[Path, Any], with_centre: bool) -> An
 def _encoded(codec: ObservationCodec, inputs: dict[Path, Any]) -> list:
     """What `ObservationCodec.encode` does, for a batch."""
     encoded = []
-    for path, leaf, part in codec.images:
+    for (path, leaf, part), wanted in zip(codec.images, codec.parts, strict=False):
         x = ops.transpose(inputs[path], (0, 1, 4, 2, 3)) if len(leaf.shape) == 4 else inputs[path]
-        encoded.append(ops.reshape(x, (-1, *part.shape)))
+        if part == wanted:
+            encoded.append(ops.reshape(x, (-1, *part.shape)))
+            continue
+        height, width, channels = wanted.image_shape
+        blocks = (channels, height, 2, width, 2) if part.channels_first else (height, 2, width, 2, channels)
+        axes = (3, 5) if part.channels_first else (2, 4)
+        encoded.append(ops.floor(ops.mean(ops.reshape(ops.cast(x, "float32"), (-1, *blocks)), axis=axes) + 0.5))
     if pieces := [_vector(inputs[path], leaf) for path, leaf in codec.others]:
         encoded.append(pieces[0] if len(pieces) == 1 else ops.concatenate(pieces, axis=1))
     return encoded

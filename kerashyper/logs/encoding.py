@@ -161,6 +161,7 @@ def encoded_observations(log: Transitions, codec: ObservationCodec) -> Encoded:
     for path, leaf, part in codec.images:
         images = arrays[path].reshape(-1, *leaf.shape).astype(part.dtype, copy=False)
         encoded.append((np.moveaxis(images, 4, 2) if images.ndim == 5 else images).reshape(-1, *part.shape))
+    encoded = codec.resized(encoded)
     for path, leaf in codec.others:
         if isinstance(leaf, spaces.Box | spaces.MultiBinary):
             pieces.append(arrays[path])

@@ -25,6 +25,7 @@ RANDOM_AND_HUMAN = {
     "Kangaroo": (52.0, 3035.0),
     "Krull": (1598.0, 2665.5),
     "KungFuMaster": (258.5, 22736.3),
+    "MontezumaRevenge": (0.0, 4753.3),
     "MsPacman": (307.3, 6951.6),
     "Pitfall": (-229.4, 6463.7),
     "Pong": (-20.7, 14.6),
@@ -79,5 +80,8 @@ SCORES = {
 
 # An IQM needs the single runs, so it cannot be worked out from SCORES. These are from the paper's Table 1.
 IQM = {"DDQN": "0.13 (0.11, 0.15)", "HyperFQI": "1.22 (1.15, 1.30)"}
+
+# Of the same 26 games, with sticky actions, by step. From the results that Fujimoto and others (2025) released.
+MRQ_IQM = {500_000: 0.70, 1_000_000: 0.97, 2_000_000: 1.20}
 
 HARD_EXPLORATION = ("Alien", "Freeway", "Gravitar", "Hero", "Pitfall", "Qbert", "Solaris", "Venture")

@@ -60,7 +60,7 @@ OTHERS = {
     "scale_prior": False, "reward_scale": 2.0, "clip_rewards": True, "life_loss_is_terminal": True,
     "mixed_precision": True, "reset_period": 60, "small_convolutions": False, "scale_pixels": False, "shift": 2,
     "dueling": False, "patience": 0, "advantage_learning": 0, "fourier_features": 0, "stride": 2,
-    "marginals": True, "weight_decay": 10.0,
+    "marginals": True, "halve_pictures": True, "weight_decay": 10.0,
 }  # fmt: skip
 
 SPACES = {
@@ -69,7 +69,7 @@ SPACES = {
     "pixels": (spaces.Box(0, 255, (36, 36), np.uint8), np.full((36, 36), 9)),
 }
 KINDS = {"sparse_updates": "states"}
-KINDS |= dict.fromkeys(("small_convolutions", "marginals", "scale_pixels", "shift"), "pixels")
+KINDS |= dict.fromkeys(("small_convolutions", "marginals", "halve_pictures", "scale_pixels", "shift"), "pixels")
 # These change where the work is done, and each has tests of its own.
 ELSEWHERE = ("cache_prior", "emulators", "replay_on_device")
 ELSEWHERE += ("bins", "caution", "channels_first")  # These need a `Box` of actions, a log, or a torso.

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
 
 from kerashyper.envs.actions import ActionCodec
 from kerashyper.envs.observations import ObservationCodec
@@ -109,3 +110,33 @@ def test_bad_masks_are_explained(space, mask, message):
 @pytest.mark.parametrize("space", [NESTED, spaces.Box(0, 1, (2, 2), bool), spaces.MultiBinary([2, 3])])
 def test_spaces_survive_json(space):
     assert space_from_config(json.loads(json.dumps(space_to_config(space)))) == space
+
+
+@pytest.mark.parametrize("channels_first", [True, False])
+def test_a_halved_picture_has_the_rounded_mean_of_each_block(channels_first):
+    picture = np.zeros((1, 12, 10), np.uint8)
+    picture[0, :2, :4] = [[255, 255, 1, 0], [255, 255, 1, 0]]
+    picture = picture if channels_first else np.moveaxis(picture, 0, -1)
+    codec = ObservationCodec(spaces.Box(0, 255, picture.shape, np.uint8), halves=True)
+    expected = np.zeros((6, 5))
+    expected[0, :2] = 255, 1
+    np.testing.assert_array_equal(codec.encode(picture)[0].squeeze(), expected)
+    np.testing.assert_array_equal(
+        codec.encode_batch(np.stack([0 * picture, picture]), np.array([1]))[0].squeeze(), expected
+    )
+
+
+def test_a_vector_envs_batch_is_encoded_as_its_observations_are_and_unread_ones_may_be_anything():
+    parts = {"at": spaces.Box(-1, 1, (2, 2)), "kind": spaces.Discrete(3, start=2), "keys": spaces.MultiDiscrete([2, 3])}
+    space = spaces.Dict(parts | {"view": spaces.Box(0, 255, (2, 6, 6, 3), np.uint8)})
+    codec, batch = ObservationCodec(space), batch_space(space, 4).sample()
+    rows = codec.split(batch)
+    batch["at"][1], batch["kind"][1] = np.nan, 9
+    places = np.array([0, 2, 3])
+    for found, each in zip(
+        codec.encode_batch(batch, places), codec.encode_each([rows[at] for at in places]), strict=True
+    ):
+        np.testing.assert_array_equal(found, each)
+    batch["at"][1] = 0
+    with pytest.raises(ValueError, match=r"\['kind'\] is 9, which is outside"):
+        codec.encode_batch(batch, np.arange(4))

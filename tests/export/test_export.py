@@ -14,7 +14,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 from mlflow.pyfunc import scoring_server
 
-from kerashyper import HyperFQI, LinearHyperBandit, TabularHyperFQI
+from kerashyper import HyperFQI, LinearHyperBandit, Preset, TabularHyperFQI
 from kerashyper.baselines import BootstrappedDQN, DoubleDQN, EpinetDQN, HyperDQN, HyperModelDQN
 from kerashyper.export import log_to_mlflow, to_keras, to_mlflow, to_onnx
 from tests.support import Sampled, collector, fitted, run_python
@@ -27,6 +27,7 @@ MIXED = spaces.Dict(
         "body": spaces.Tuple([WIDE, spaces.Discrete(3, start=2), GRID, spaces.MultiBinary(2)]),
     }
 )
+AS_ON_ATARI = {"preset": Preset(halve_pictures=True, marginals=True), "buffer_size": 100}
 
 
 def torso(shape):
@@ -72,6 +73,7 @@ def run_onnx(path, batch):
         (MIXED, EpinetDQN, {"index_dim": 2}),
         (WIDE, HyperModelDQN, {"index_dim": 2}),
         (spaces.Box(0, 255, (4, 36, 36), np.uint8), HyperFQI, {"preset": "paper"}),
+        (spaces.Box(0, 255, (72, 76, 3), np.uint8), HyperFQI, AS_ON_ATARI),
         (spaces.Box(0, 1, (2, 130, 12, 3)), HyperFQI, {"buffer_size": 100}),
         (spaces.Discrete(1500, start=7), HyperFQI, {}),
         (spaces.Discrete(9), BootstrappedDQN, {"index_dim": 2}),
@@ -83,6 +85,16 @@ def test_the_keras_model_gives_the_agents_values_and_holds_nothing_of_ours(space
     to_keras(agent, values=True).save("policy.keras")
     assert b"kerashyper" not in zipfile.ZipFile("policy.keras").read("config.json")
     values = keras.saving.load_model("policy.keras").predict(batch, verbose=0)
+    np.testing.assert_allclose(values, [agent.q_values(row)[0] for row in rows], rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.every_backend
+@pytest.mark.slow
+def test_onnxruntime_gives_the_values_of_the_network_for_atari():
+    space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    agent, (rows, batch) = warmed_up(space, **AS_ON_ATARI), sample(space, 3)
+    to_onnx(agent, "policy.onnx", values=True)
+    _, values = run_onnx("policy.onnx", {"observation": batch})
     np.testing.assert_allclose(values, [agent.q_values(row)[0] for row in rows], rtol=2e-3, atol=2e-3)
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 from kerashyper import HyperFQI, Preset, load
 from kerashyper.envs.source import EnvSource
 from recipes import atari, race
-from recipes.helpers import atari_published, atari_report
+from recipes.helpers import atari_published, atari_record, atari_report
 
 
 def test_the_papers_table_gives_the_papers_mean_and_median():
@@ -25,7 +25,7 @@ def test_relative_improvement_by_hand():
     assert improvement.loc["Freeway"].tolist() == pytest.approx([14.8 / 29.6, -25.2 / 40])
 
 
-@pytest.mark.parametrize(("name", "count"), [("paper", 26), ("hard", 8), ("all", 30), ("Tennis", 1)])
+@pytest.mark.parametrize(("name", "count"), [("paper", 26), ("hard", 8), ("all", 31), ("Tennis", 1)])
 def test_game_sets(name, count):
     assert len(atari.parse(["--games", name]).games) == count
 
@@ -62,26 +62,23 @@ def test_a_race_notes_each_games_minute_resumes_and_draws_the_peers_too():
     assert (ours.agent[0], theirs.agent[0]) == ("HyperFQI on jax preset=frugal learning_starts=9999", "SB3-DQN")
 
 
-def test_a_study_goes_on_from_a_single_runs_checkpoint_and_reports(capsys):
+def test_a_study_reports_and_keeps_a_record_that_it_does_not_run_again(capsys, monkeypatch):
     # Random play scores, where an untrained policy may stand still.
-    earlier = HyperFQI(
-        "ALE/Qbert-v5", env_kwargs={"repeat_action_probability": 0.0}, preset=Preset(epsilon=1), random_state=0
-    )
-    earlier.fit(steps=10, verbose=False).metadata_["from before"] = True
-    earlier.save("runs/atari/Qbert-sticky0-HyperFQI-seed0/checkpoint.kh")
+    monkeypatch.setattr(atari.AtariProtocol, "explores", lambda *_: True)
+    monkeypatch.setitem(atari.AGENTS, "HyperFQI", HyperFQI(preset=Preset(epsilon=1)))
     options = ["--game", "Qbert", "--sticky", "0", "--evaluate-every", "20", "--episodes", "1", "--steps", "40"]
-    atari.main([*options, "--video-steps", "50", "--tracking-uri", "store.db"])
+    atari.main([*options, "--video-steps", "50", "--record", "kept", "--tracking-uri", "store.db"])
     printed = capsys.readouterr().out
     assert printed.index("GB of memory") < printed.index("HyperFQI (published)")
 
     agent = load(next(Path("runs").glob("custom*/*/checkpoint.kh")))
-    assert ([each["step"] for each in agent.evaluations_], agent.metadata_["from before"]) == ([20, 40], True)
+    assert [each["step"] for each in agent.evaluations_] == [20, 40]
     (trial,) = pd.read_csv("runs/atari/report/trials.csv").itertuples()
     # Every reward in Qbert is a multiple of 25, which a clipped score would not be.
     assert (trial.score > 0, trial.score % 25, trial.protocol) == (True, 0, "custom: sticky 0, final policy, 1 games")
     assert (
         trial.trained_parameters
-        == (6 * 6 * 4 + 1) * 16 + (4 * 4 * 16 + 1) * 32 + (6 * 6 * 32 + 1) * 256 + 256 * 6 * 5 + 257
+        == (3 * 3 * 4 + 1) * 16 + (4 * 4 * 16 + 1) * 32 + (28 * 16 + 21 * 32 + 1) * 256 + 256 * 6 * 5 + 257
     )
     iqm = pd.read_csv("runs/atari/report/aggregates.csv").estimate[2]
     assert iqm == pytest.approx((trial.score - 163.9) / (13455.0 - 163.9))
@@ -93,7 +90,15 @@ def test_a_study_goes_on_from_a_single_runs_checkpoint_and_reports(capsys):
     atari.main([*options, "--report", "--tracking-uri", "store.db"])
     report = capsys.readouterr().out
     assert "HyperFQI (published)" in report
-    assert printed.endswith(report)
+    assert report in printed
+
+    (record,) = atari_record.read(Path("kept"), trial.protocol)
+    assert (record["game"], list(record["scores"]), record["scores"]["40"]) == ("Qbert", ["20", "40"], trial.score)
+    atari.main([*options, "--record", "kept", "--tracking-uri", "other.db"])
+    assert not Path("other.db").exists()
+    assert f"{iqm:.2f}".rstrip("0") in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="its own folder"):
+        atari.main(["--record", "kept"])
 
 
 def test_a_race_draws_games_with_and_without_sticky_actions_apart():

@@ -118,7 +118,7 @@ class NeuralAgent(Agent[NeuralRun]):
         # A user's torso is promised pixels from 0 to 1.
         if self.torso is not None:
             is_first = keras.config.image_data_format() == "channels_first"
-            settings = replace(settings, scale_pixels=False, channels_first=is_first)
+            settings = replace(settings, scale_pixels=False, halve_pictures=False, channels_first=is_first)
         if self._is_chosen("buffer_size"):
             return settings
         room = int(DEFAULT_REPLAY_BYTES / Layout.of(task, settings).bytes_a_step())

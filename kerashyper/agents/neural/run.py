@@ -54,7 +54,7 @@ class NeuralRun(Run):
     def __init__(
         self, task: Task, seed: int, settings: Settings, torso: Callable | None, make: Callable[[Blueprint], Update]
     ) -> None:
-        super().__init__(task, seed, settings.bins)
+        super().__init__(task, seed, settings.bins, settings.halve_pictures)
         parts, self.settings, self.index_dim = self.observations.parts, settings, settings.index_dim
         self.replay = Replay(Layout.of(task, settings), settings.buffer_size)
         self.streams.most = min(self.streams.most, max(settings.buffer_size, 1000))

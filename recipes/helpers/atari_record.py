@@ -1,0 +1,76 @@
+"""A small file for each finished game, so that a study can be spread over many days and machines."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from scipy.stats import trim_mean
+
+from kerashyper.agents import Agent
+from recipes.helpers import atari_published as published
+from recipes.helpers.atari_report import human_normalised
+
+STEPS_A_POINT = 25_000  # Of the training curve.
+
+
+def path_of(folder: Path, agent: str, game: str, seed: int, steps: int) -> Path:
+    return folder / f"{game}-{agent}-{steps}-seed{seed}.json".replace(" ", "-")
+
+
+def write(path: Path, keys: dict, agent: Agent, score: float) -> None:
+    history = pd.DataFrame(agent.history_)
+    curve = history["return"].groupby(-(-history.step // STEPS_A_POINT) * STEPS_A_POINT).mean()
+    scores = {each["step"]: each["return"] for each in agent.evaluations_} | {agent.n_steps_: score}
+    figures = {
+        "steps": agent.n_steps_,
+        "core_minutes": round(agent.metadata_["cpu_seconds"] / 60, 1),
+        "scores": {step: round(value, 1) for step, value in scores.items()},
+        "training": curve.round(1).to_dict(),
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(keys | figures) + "\n")
+
+
+def read(folder: Path, protocol: str) -> list[dict]:
+    records = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
+    if others := {record["protocol"] for record in records} - {protocol}:
+        raise ValueError(f"{folder} holds results of the protocol {others.pop()!r}. Give each protocol its own folder.")
+    return records
+
+
+def summary(records: list[dict]) -> pd.DataFrame:
+    """The IQM of the human-normalised scores of the paper's games, for each agent at each step that was evaluated."""
+    rows = pd.DataFrame(
+        {"agent": record["agent"], "step": int(step), "game": record["game"], "score": score}
+        for record in records
+        if record["game"] in published.SCORES
+        for step, score in record["scores"].items()
+    )
+    if rows.empty:
+        return rows
+    rows["normalised"] = human_normalised(rows.set_index("game")[["score"]]).score.to_numpy()
+    table = rows.groupby(["agent", "step"], as_index=False).agg(
+        games=("game", "nunique"), IQM=("normalised", lambda scores: trim_mean(scores, 0.25))
+    )
+    # An IQM of fewer games cannot stand beside it.
+    table["MR.Q (published)"] = table.step.map(published.MRQ_IQM).where(table.games == len(published.SCORES))
+    return table
+
+
+def plot(records: list[dict]) -> Figure:
+    games, agents = (sorted({record[key] for record in records}) for key in ("game", "agent"))
+    n_columns = min(len(games), 4)
+    figure = Figure((3 * n_columns, 2.3 * math.ceil(len(games) / n_columns)), layout="constrained")
+    axes = {game: figure.add_subplot(-(-len(games) // n_columns), n_columns, at) for at, game in enumerate(games, 1)}
+    lines = {}
+    for record in records:
+        ax, colour = axes[record["game"]], f"C{agents.index(record['agent'])}"
+        for name, style in (("training", "-"), ("scores", "o")):
+            steps = np.array(list(record[name]), float) / 1e6
+            (lines[f"{record['agent']}: {name}"],) = ax.plot(steps, list(record[name].values()), style, color=colour)
+        ax.set(title=record["game"], xlabel="million steps")
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines))
+    return figure
