@@ -43,7 +43,7 @@ class Normalizer:
         if sizes.max() <= 1e-12 * abs(self.level):
             return 1.0
         # A higher power than a standard deviation's, so that a rare reward is not worth very many units.
-        unit = float(sizes.max() * np.mean((sizes / sizes.max()) ** 3) ** (1 / 3))
+        unit = float(sizes.max() * np.mean(np.square(shares := sizes / sizes.max()) * shares) ** (1 / 3))
         self.largest = max(self.largest, float(sizes.max()))
         unit = max(unit, self.largest / MOST_UNITS, least_unit)
         if self.has_rewards and not self.has_terminated:

@@ -139,9 +139,9 @@ class Replay:
         steps["successor"][before[joins]] = slots[joins]
         rows = steps["arrival"][before]
         if len(new := is_new.nonzero()[0]):
-            rows[new] = self._store_all(starts.take(new))
+            rows[new] = self._store_all(starts, new)
         ends, going = rows.copy(), (~links.has_terminated).nonzero()[0]
-        ends[going] = self._store_all(links.arrivals.take(going))
+        ends[going] = self._store_all(links.arrivals, going)
         self.rows["needed_by"][rows] = self.rows["needed_by"][ends] = serials
         self._write(slots, rows, ends, columns)
         return serials
@@ -228,14 +228,18 @@ class Replay:
             self.written.append(row)
         return row
 
-    def _store_all(self, seen: Seen) -> np.ndarray:
-        reused = [self._free.pop() for _ in range(min(len(self._free), len(seen)))]
-        rows = np.arange(self.n_rows - len(reused), self.n_rows - len(reused) + len(seen))
-        rows[: len(reused)] = reused
-        self.n_rows += len(seen) - len(reused)
+    def _store_all(self, seen: Seen, places: np.ndarray) -> np.ndarray:
+        reused = [self._free.pop() for _ in range(min(len(self._free), len(places)))]
+        fresh = slice(self.n_rows, self.n_rows + len(places) - len(reused))
+        rows = np.arange(fresh.start - len(reused), fresh.stop)
+        if reused:
+            rows[: len(reused)] = reused
+        self.n_rows = fresh.stop
         if self.written is not None:
             self.written += rows.tolist()
-        self._fill(rows, seen, slice(None), self._part_names)
+        self._fill(
+            rows if reused else fresh, seen, slice(None) if len(places) == len(seen) else places, self._part_names
+        )
         return rows
 
     def _store(self, seen: Seen, at: int, before: int | None = None) -> int:
@@ -243,7 +247,7 @@ class Replay:
         self._fill(row, seen, at, [] if self.layout.depth else self._part_names)
         return row
 
-    def _fill(self, rows: Any, seen: Seen, which: int | slice, part_names: list[str]) -> None:
+    def _fill(self, rows: Any, seen: Seen, which: Any, part_names: list[str]) -> None:
         for number, name in enumerate(part_names):
             self.rows[name][rows] = seen.encoded[number][which]
         self.rows["allowed"][rows] = True if seen.allowed is None else seen.allowed[which]

@@ -31,6 +31,8 @@ _COLUMNS = {
     "realised_value": float,
     "discount": float,
 }
+_ROW = np.dtype(list(_COLUMNS.items()), align=True)
+_BLANK = np.zeros(1, _ROW)
 
 
 class Lanes:
@@ -52,24 +54,25 @@ class Lanes:
         self.action = np.full((count, *np.shape(any_action)), any_action)
         self.samples: Any = None
         self.courses = np.empty(count, object)
-        self._columns: dict[str, np.ndarray] = {name: np.zeros(count, kind) for name, kind in _COLUMNS.items()}
-        vars(self).update(self._columns)
+        self._table = np.zeros(count, _ROW)
+        vars(self).update({name: self._table[name] for name in _COLUMNS})
 
     def which(self, rows: np.ndarray) -> Any:
         """An index for these rows. A slice is faster where they are all the rows, as with a single env."""
         return _ALL if len(rows) == self.count else rows
 
     def begin(self, rows: np.ndarray, seen: Seen) -> None:
-        for column in self._columns.values():
-            column[rows] = 0
+        self._table[rows] = _BLANK
         self.is_live[rows] = True
         self.seen.put(rows, seen)
         self.courses[rows] = [Course() for _ in rows]
 
     def advance(self, outcomes: Outcomes) -> list[int]:
         """Add up a step, and return the positions in `outcomes` of the episodes that it has ended."""
-        which = self.which(outcomes.lanes)
-        self.total_reward[which] += outcomes.rewards
+        # Between two passes through the network, even the smallest array operation takes microseconds.
+        is_single = len(outcomes.lanes) == 1
+        which = outcomes.lanes.item() if is_single else outcomes.lanes
+        self.total_reward[which] += outcomes.rewards.item() if is_single else outcomes.rewards
         self.length[which] += 1
         ends = zip(outcomes.terminated.tolist(), outcomes.truncated.tolist(), strict=True)
         return [at for at, (terminated, truncated) in enumerate(ends) if terminated or truncated]
@@ -87,8 +90,7 @@ class Lanes:
         wider, rows = Lanes(count, parts, self.action[0]), np.arange(self.count)
         wider.seen.put(rows, self.seen)
         wider.courses[rows] = self.courses
-        for name, column in self._columns.items():
-            wider._columns[name][rows] = column
+        wider._table[rows] = self._table
         wider.has_sample[:] = False
         return wider
 

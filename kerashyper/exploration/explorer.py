@@ -20,7 +20,7 @@ from kerashyper.locks import letting_others_act
 from kerashyper.replay import Replay
 
 MOST_STEPS, MOST_BYTES = 1 << 19, 1 << 30  # Of the newest steps, from which the cells are laid out.
-GROWTH = 0.5  # The share by which the steps grow between two layouts.
+GROWTH, RESTING_GROWTH = 0.5, 2.0  # The share by which the steps grow between two layouts.
 HOLD = 2  # The most steps for which an action is held, for each typical step in a region's radius.
 WORK_A_STEP, MOST_CREDIT = 15_000, 3_000_000  # In the units of `Graph.plan`.
 POOL_SIZE, POOL_SHARE = 4096, 0.5
@@ -209,7 +209,8 @@ class Explorer:
             min(n_remembered, self._window, RESTING_STEPS if self.is_resting(patience) else math.inf)
         )
         if self.replay.n_steps >= self._next_layout_at:
-            self._next_layout_at = self.replay.n_steps + math.ceil(GROWTH * min(n_remembered, MOST_STEPS))
+            growth = RESTING_GROWTH if self.is_resting(patience) and n_remembered > RESTING_STEPS else GROWTH
+            self._next_layout_at = self.replay.n_steps + math.ceil(growth * min(n_remembered, MOST_STEPS))
             self._lay_out(slots, rng)
         has_bounds = self.cells and self.cells.repeat and self.budget.reward_range > 0
         # Steps of several lengths have no one discount.

@@ -135,6 +135,14 @@ class Learner:
 
     def assign(self, variable: keras.Variable, values: np.ndarray) -> None:
         self._change([variable], lambda array: values.astype(array.dtype))
+        self._note_flat_waves()
+
+    def _note_flat_waves(self) -> None:
+        kernel, torso = self.frozen.get("torso/waves/kernel"), self.network.torso
+        are_flat = kernel is not None and torso.compute_dtype == "float32" and not backend.to_numpy(kernel).any()
+        if are_flat != torso.has_flat_waves:
+            torso.has_flat_waves = are_flat
+            self.configure(self.update)
 
     def _change(self, variables: list[keras.Variable], new: Callable) -> None:
         names = [name for name, own in self.step.variables.items() if any(own is other for other in variables)]
@@ -181,6 +189,7 @@ class Learner:
         for group, tensors in self._groups().items():
             tensors |= _to_device({name: arrays[f"{group}/{name}"] for name in tensors})
         vars(self).update({name: int(arrays[f"updates/{name}"]) for name in _COUNTERS})
+        self._note_flat_waves()
 
 
 class InPlace:

@@ -45,6 +45,7 @@ class Torso(keras.layers.Layer):
     width: int
     table: keras.Variable | None = None
     computes_in_float16 = False
+    has_flat_waves = False  # Set by the learner, which holds the weights.
 
     @property
     def statistics(self) -> list[keras.Variable]:
@@ -135,15 +136,21 @@ class BuiltInTorso(Torso):
         )
         return layers, layers[-1].width
 
+    def _with_waves(self, x: Tensor, waves: keras.layers.Dense, layer: keras.layers.Dense) -> Tensor:
+        """`layer` of the features and the waves. Waves with no direction are one row for the whole batch."""
+        if self.has_flat_waves and not is_symbolic(x):
+            own, of_waves = ops.split(layer.kernel, [x.shape[1]])
+            return ops.matmul(x, own) + (ops.sum(_triangles(waves.bias)[:, None] * of_waves, axis=0) + layer.bias)
+        growth = ops.exp(ops.clip(x, -40, 40) / 2)
+        phases = apply(waves, ops.concatenate([x, growth - 1 / growth], axis=1))
+        return apply(layer, ops.concatenate([x, _triangles(phases)], axis=1))
+
     def features(self, encoded: list[Tensor]) -> Tensor:
         pieces = []
         for part, layers, x in zip(self.parts.value, self.branches, encoded, strict=True):
             x = ops.cast(channels_last(x, part), "float32")
             if part.kind == "vector" and self.waves is not None:
-                # Triangular waves serve as Fourier features, and take a tenth of a cosine's time.
-                growth = ops.exp(ops.clip(x, -40, 40) / 2)
-                phases = apply(self.waves, ops.concatenate([x, growth - 1 / growth], axis=1))
-                x = ops.concatenate([x, WAVE_HEIGHT * (4 * ops.abs(phases - ops.floor(phases) - 0.5) - 1)], axis=1)
+                x, layers = self._with_waves(x, self.waves, layers[0]), []
             for layer in layers:
                 x = layer.call(x) if isinstance(layer, Convolutions) else apply(layer, x)
             if part.kind == "state":
@@ -151,6 +158,11 @@ class BuiltInTorso(Torso):
             pieces.append(ops.relu(x) if part.kind != "image" else min_max(x) if self.has_raw_pixels else x)
         x = apply(self.last, pieces[0] if len(pieces) == 1 else ops.concatenate(pieces, axis=1))
         return ops.relu(standardize(ops.cast(x, "float32")) if self.layer_norm else x)
+
+
+def _triangles(phases: Tensor) -> Tensor:
+    """Triangular waves serve as Fourier features, and take a tenth of a cosine's time."""
+    return WAVE_HEIGHT * (4 * ops.abs(phases - ops.floor(phases) - 0.5) - 1)
 
 
 class Untracked:

@@ -90,6 +90,8 @@ def _samples(
 ) -> np.ndarray:
     """Each lane's indices. They last as long as the discount looks ahead, so that a long episode tries several."""
     due, resample = rows, run.settings.resample
+    if resample == "step" and is_training and run.settings.target_index != "acting":
+        return run.next_indices(len(rows))
     if resample != "step":
         is_kept = lanes.has_sample[rows]
         if resample == "episode":
