@@ -10,11 +10,13 @@ Finished regret runs are skipped. Vowpal Wabbit needs `pip install ".[benchmarks
 
 import argparse
 import itertools
+import math
 import multiprocessing
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,7 @@ from recipes.helpers.campaign_tasks import CAMPAIGNS, N_ARMS, Campaign, Stream, 
 from recipes.helpers.results import Results
 
 OURS: dict[str, Callable] = {"HyperBandit": HyperBandit, "LinearHyperBandit": LinearHyperBandit}
+OURS["never-forgets"] = partial(LinearHyperBandit, half_life=math.inf)
 POLICIES = [*OURS, "no-context", *VW_SETTINGS]
 LEARNT, WINDOW = 0.7, 1000  # This share of the way from random choice to the best, over so many rows.
 N_BINS, MOST_SECONDS = 5, 30
@@ -140,7 +143,7 @@ def size_of(name: str, n_arms: int, n_rows: int) -> dict:
 
 def sizes(args: argparse.Namespace) -> Iterator[dict]:
     for (n_arms, n_rows), name in itertools.product([(N_KINDS, 20_000), (N_DESCRIBED, 5000)], args.policies):
-        if name != "no-context":
+        if name not in ("no-context", "never-forgets"):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as own_process:
                 yield own_process.submit(size_of, name, n_arms, max(int(n_rows * args.fraction), 4)).result()
 

@@ -8,7 +8,7 @@ WINDOWS = 16.0 * 4 ** np.arange(6)  # A large change shows in a short window, an
 THRESHOLD = 5.0  # Standard errors.
 KEPT_SHARE = 0.1  # Of the window that showed the change. The posterior is then about as wide as the change is large.
 SUSPECT = 2.5  # Standard errors: as far as a batch of equal rewards can take a window in which all was well.
-PEAK_HALF_LIFE = 100_000
+PEAK_HALF_LIFE, MOST_SHARED_BAR = 100_000, 12.0
 
 
 class Change(NamedTuple):
@@ -36,12 +36,19 @@ class DriftWatch:
         self.windows = np.insert(self.windows, [-1] * count, 0, axis=0)
 
     def look(
-        self, outputs: np.ndarray, rewards: np.ndarray, coefficients: np.ndarray, n_known: float, noise_scale: float
+        self,
+        outputs: np.ndarray,
+        rewards: np.ndarray,
+        coefficients: np.ndarray,
+        n_known: float,
+        noise_scale: float,
+        is_in_a_dip: bool,
     ) -> Change | None:
         """Take in a batch and its predictions, of shape (rows, 1 + M).
 
         `n_known` is how many rows the model has learnt from, of which this need not have seen the first batch.
         Its `noise_scale` is the least that errors are expected to be, since a short run of rare rewards may have none.
+        If it `is_in_a_dip`, a rise of all outputs counts too, since what it has learnt meanwhile would then mislead it.
         """
         errors = rewards - coefficients[:, 0]
         terms = np.column_stack([np.ones(len(errors)), errors**2, errors, coefficients[:, 1:]])
@@ -62,14 +69,18 @@ class DriftWatch:
         deviation = np.sqrt(noise + spread**2 + 1e-300)
         if len(rewards) > 1 and rewards.min() == rewards.max():
             # That is how an outage looks, and it says nothing of which arm is best. The next batch has to agree.
-            last_error, last_noise, last_spread, _ = self.windows[seen].swapaxes(0, 1)
+            last_error, last_noise, last_spread, _ = self.windows[-1, :, 0]
             was_well = last_error >= -0.9 * SUSPECT * np.sqrt(last_noise + last_spread**2)
             error = np.where(was_well, np.maximum(error, -SUSPECT * deviation), error)
         z = error / deviation
         # In a daily cycle, or where clicks are reported before the rows without one, a fall only undoes a rise.
-        bars = np.maximum(THRESHOLD, 2 * peak - 1)
+        bars = _bars(peak)
+        if (highest := peak[-1].max()) > THRESHOLD:
+            # A cycle shows in each output and in other windows too. A lasting change passes even this bar in the end.
+            bars = np.maximum(bars, np.minimum(_bars(highest), MOST_SHARED_BAR))
         is_alone = (np.abs(error[-1] - error) < SUSPECT * deviation[-1]) & (noise < noise[-1] / 4)
         has_changed = (-z > bars) | (is_alone & (z > THRESHOLD) & (peak[-1] < THRESHOLD))
+        has_changed[-1] |= is_in_a_dip & (z[-1] > THRESHOLD)
         peak = np.maximum(np.where(is_alone, 0, z), peak * 0.5 ** (count / PEAK_HALF_LIFE))
         self.windows[seen] = np.stack([error, noise, spread, peak], axis=1)
         if not has_changed.any():
@@ -82,6 +93,8 @@ class DriftWatch:
         if error[at, window] < 0:
             # A fall is one output's if most of it is.
             at = int(error[:-1, window].argmin()) if error[:-1, window].min() < error[-1, window] / 2 else -1
+        elif has_changed[-1, window]:
+            at = -1
         return Change(
             kept=float(min((KEPT_SHARE * needed / remembered)[has_changed].min(), 0.5)),
             output=int(seen[at]),
@@ -93,9 +106,13 @@ class DriftWatch:
     def tolerate(self, n_rows: int, n_forgotten: float) -> None:
         """After a fall that was over within `n_rows`, it takes a deeper one to count as a change in such a time."""
         peaks = self.windows[:, 3]
-        peaks[:] = np.where(4 * n_rows >= WINDOWS, np.maximum(THRESHOLD, 2 * peaks - 1), peaks)
+        peaks[:] = np.where(4 * n_rows >= WINDOWS, 2 * _bars(peaks), peaks)
         self.windows[:, :3] = 0
         self.totals *= 1 + n_forgotten / self.totals[-1, 0]
 
     def forget(self, kept: float) -> None:
         self.totals *= kept
+
+
+def _bars(peaks: np.ndarray) -> np.ndarray:
+    return np.maximum(THRESHOLD, 2 * peaks - 1)

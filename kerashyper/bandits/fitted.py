@@ -214,13 +214,14 @@ class Fitted:
         if not np.isfinite(coefficients := np.concatenate(predictions)).all():
             return
         with uninterrupted():  # Acting never reads the watch.
-            if change := self.watch.look(outputs, rewards, coefficients, self.n_remembered, self.model.noise_scale):
+            facts = self.n_remembered, self.model.noise_scale, self.trial is not None
+            if change := self.watch.look(outputs, rewards, coefficients, *facts):
                 with locks:
                     self._react(change, step)
 
     def _react(self, change: Change, step: int) -> None:
         linear = self.model.linear
-        if change.shortfall > 0:
+        if change.shortfall > 0 or change.output < 0:
             if self.trial is None and linear:
                 self.trial = Trial.after(change, linear, self.n_remembered)
             self._forget(change.kept)

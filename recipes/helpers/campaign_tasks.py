@@ -46,6 +46,8 @@ class Campaign:
     batch: int = 100
     pays_revenue: bool = False  # A click is then a sale of a log-normal size, whose mean is 50.
     swaps: bool = False  # Half-way, each visitor's offers take each other's rates, in reverse order.
+    cycle: float = 0.0  # The share by which all rates rise and fall over a day of 24 batches.
+    outage: int = 0  # Batches whose rewards are lost, half-way.
 
     def stream(self, seed: int, fraction: float = 1.0) -> Stream:
         rng, n_rows = np.random.default_rng([seed, 7]), int(self.rows * fraction)
@@ -55,13 +57,15 @@ class Campaign:
             later = chances[n_rows // 2 :]
             order = later.argsort(axis=1)
             np.put_along_axis(later, order, np.take_along_axis(later, order[:, ::-1], axis=1), axis=1)
+        chances *= 1 + self.cycle * np.sin(2 * np.pi * (np.arange(n_rows)[:, None] // self.batch / 24 + seed / 5))
         rewards, size = (rng.random(chances.shape) < chances).astype(float), 50 if self.pays_revenue else 1
         if self.pays_revenue:
             rewards *= size * rng.lognormal(-0.5, 1, rewards.shape)
+        rewards[n_rows // 2 :][: self.outage * self.batch] = 0
         return Stream(np.column_stack([np.eye(N_SEGMENTS)[segments], numbers]), size * chances, rewards)
 
 
-RARE = (0.002, 0.012)
+RARE, COMMON = (0.002, 0.012), (0.1, 0.4)
 CAMPAIGNS = {
     "segments": Campaign(by_segment),
     "noise": Campaign(by_nothing),
@@ -73,4 +77,7 @@ CAMPAIGNS = {
     "rare": Campaign(by_taste, RARE, rows=120_000, batch=5000),
     "rare-noise": Campaign(by_nothing, RARE, rows=100_000, batch=1000),
     "noise-swap": Campaign(by_nothing, swaps=True),
+    "cycle": Campaign(by_taste, COMMON, rows=80_000, batch=200, cycle=0.4),
+    "outage": Campaign(by_taste, COMMON, rows=80_000, batch=200, outage=1),
+    "long-outage": Campaign(by_taste, COMMON, rows=80_000, batch=200, outage=6),
 }
