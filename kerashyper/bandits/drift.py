@@ -8,6 +8,7 @@ WINDOWS = 16.0 * 4 ** np.arange(6)  # A large change shows in a short window, an
 THRESHOLD = 5.0  # Standard errors.
 KEPT_SHARE = 0.1  # Of the window that showed the change. The posterior is then about as wide as the change is large.
 SUSPECT = 2.5  # Standard errors: as far as a batch of equal rewards can take a window in which all was well.
+UNLIKELY = 3.0  # Standard errors. Where clicks are rare, a batch without one is no outage.
 PEAK_HALF_LIFE, MOST_SHARED_BAR = 100_000, 12.0
 
 
@@ -62,16 +63,17 @@ class DriftWatch:
 
         error, noise, spread, peak = self.windows[seen].swapaxes(0, 1)
         decay = np.exp(-count / WINDOWS)
-        error = decay * error + total
+        earlier, error = decay * error, decay * error + total
         # This mix of the observed and the expected squares keeps z's tails thin for skewed rewards (Delyon, 2009).
         noise = decay**2 * noise + (squares + 2 * count * np.maximum(variances, variances[-1])) / 3
         spread = decay * spread + np.linalg.norm(sums[:, 3:], axis=1, keepdims=True)
         deviation = np.sqrt(noise + spread**2 + 1e-300)
-        if len(rewards) > 1 and rewards.min() == rewards.max():
+        is_unlikely = -total[-1, 0] > UNLIKELY * np.sqrt(len(rewards) * variances[-1, 0])
+        if len(rewards) > 1 and is_unlikely and rewards.min() == rewards.max():
             # That is how an outage looks, and it says nothing of which arm is best. The next batch has to agree.
             last_error, last_noise, last_spread, _ = self.windows[-1, :, 0]
             was_well = last_error >= -0.9 * SUSPECT * np.sqrt(last_noise + last_spread**2)
-            error = np.where(was_well, np.maximum(error, -SUSPECT * deviation), error)
+            error = np.where(was_well, np.maximum(error, np.minimum(earlier, -SUSPECT * deviation)), error)
         z = error / deviation
         # In a daily cycle, or where clicks are reported before the rows without one, a fall only undoes a rise.
         bars = _bars(peak)
