@@ -37,6 +37,7 @@ class Work(NamedTuple):
     has_defaults: bool = False
     on_each_backend: bool = False  # Where works are compared with each other, most run on the first backend alone.
     n_envs: int = 1
+    changes: dict[str, Any] | None = None  # To the defaults.
     checkout: str = ""  # Another version of the package.
 
 
@@ -52,8 +53,10 @@ SCALING = {
     "CartPole, 50,000 stored": Work("CartPole-v1", {}, stored=50_000),
     "CartPole, 500,000 stored": Work("CartPole-v1", {}, stored=500_000),
 }
+PLAIN_NETWORK = {"halve_pictures": False, "marginals": False, "weight_decay": 0}
 PICTURES = {
     "Pong": Work("ALE/Pong-v5", {}, has_defaults=True, on_each_backend=True),
+    "Pong, at 84 × 84 with no marginals": Work("ALE/Pong-v5", {}, has_defaults=True, changes=PLAIN_NETWORK),
     "Catch, 4 grey frames of 84 × 84": Work(CATCH, {"side": 84, "frames": 4}, has_defaults=True),
     "Catch, RGB of 96 × 96": Work(CATCH, {"side": 96}, has_defaults=True),
 }
@@ -62,12 +65,12 @@ ALL_WORK = [*WORKS, "scaling", "pictures"]
 
 def our_trainer(work: Work, settings: dict[str, Any]) -> tuple[Callable[[int], Any], Callable[[Any], Any], Any]:
     sys.path[:0] = [work.checkout] if work.checkout else []
-    from kerashyper import HyperFQI
+    from kerashyper import HyperFQI, Preset
 
     schedule: dict[str, Any] = {"batch_size": work.batch_size, "updates_per_call": work.updates_per_call}
     schedule |= {"updates_per_step": 1 / work.n_envs, **settings}
     if work.has_defaults:
-        schedule = settings
+        schedule = settings | ({"preset": Preset(**work.changes)} if work.changes else {})
     elif work.env_id.startswith("ALE/"):
         schedule |= {"preset": "paper", "double_q": False, "average_over": 1000}  # The peer's torso and schedule.
     starts = max(work.learning_starts, work.stored)

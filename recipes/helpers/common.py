@@ -52,7 +52,9 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 def at_full_speed(agent: Any) -> Any:
-    """Skip the part of a run in which updates are more frequent, so that a short timing stands for a long run."""
+    """Skip the part of a run in which it updates and explores more, so that a short timing stands for a long run."""
+    if agent.settings_.get("patience"):
+        agent.set_params(patience=0)
     schedule = agent.settings_.get("schedules", {}).get("updates_per_step")
     return agent if schedule is None else agent.set_params(updates_per_step=schedule.end)
 

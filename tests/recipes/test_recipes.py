@@ -108,7 +108,7 @@ def test_speed_reports_both_trainers():
 
 def test_the_timing_of_pictures_has_the_default_network_and_the_schedule_of_a_long_run():
     entries = speed.entries_of("pictures", ["torch", "jax"])
-    assert [trainer for trainer, _ in entries.values()] == ["torch", "jax", "torch", "torch"]
+    assert [trainer for trainer, _ in entries.values()] == ["torch", "jax", "torch", "torch", "torch"]
     train, act, space = speed.our_trainer(entries["Catch, RGB of 96 × 96, torch"][1], {})
     train(1)
     settings = act.__self__.settings_
