@@ -151,7 +151,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add(
         "--drop-checkpoints",
         action="store_true",
-        help="delete a trial's checkpoint (up to 3.8 GB) once it has finished",
+        help="delete a trial's checkpoint (2 GB by default) once it has finished",
     )
     add("--record", type=Path, metavar="FOLDER", help="keep each game's figures here, and skip those that are there")
     only = parser.add_mutually_exclusive_group()

@@ -99,8 +99,8 @@ class HyperBandit(Bandit):
 class LinearHyperBandit(Bandit):
     """Thompson sampling for rewards that are linear in the features, by the hypermodel's closed form.
 
-    It keeps sums and no rows. Unless it forgets, the order and the batches in which rewards arrive do not change its
-    mean. Wide, sparse features get an approximation instead, with an independent posterior for each weight.
+    It keeps sums, and at most the last 64 rows. Unless it forgets, the order and the batches of rewards do not change
+    its mean. Wide, sparse features get an approximation instead, with an independent posterior for each weight.
 
     Args:
         arms: The arms' names, or their number. Leave it out for arms that are described by `arm_features`.

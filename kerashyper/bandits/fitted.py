@@ -111,6 +111,7 @@ class Fitted:
         return [np.concatenate(column) for column in zip(*self._waiting, strict=True)]
 
     def _catch_up(self) -> None:
+        """Learn the rows that wait. The caller holds the bandit's locks, so the ones used here guard nothing."""
         if self._waiting:
             x, outputs, rewards = self._waiting_rows()
             self._waiting, self._whole = [], None

@@ -346,7 +346,7 @@ class NeuralRun(Run):
         if settings.reset_period and self.n_steps % settings.reset_period < n_new_steps:
             self.learner.reset(self._fresh(np.random.default_rng([self.seed, self.n_steps])))
         # An agent that was saved without its replay gathers a new one before it learns again.
-        if self.n_remembered >= max(settings.learning_starts, MIN_CALIBRATION if has_scales else 1):
+        if self.n_remembered - len(self.in_hand) >= max(settings.learning_starts, MIN_CALIBRATION if has_scales else 1):
             self.updates_owed += n_new_steps * settings.value_at("updates_per_step", self.n_steps)
             while self.updates_owed >= (size := self.updates_per_call):
                 self.updates_owed -= size
