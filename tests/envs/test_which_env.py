@@ -15,7 +15,6 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from kerashyper import HyperFQI, export, load
-from kerashyper.agents import playing
 from kerashyper.envs import atari
 from tests.agents.test_users_envs import Forbidding
 from tests.envs.test_atari import preprocessed
@@ -211,7 +210,7 @@ def test_a_game_with_no_no_op_trains(preset):
 def test_an_agent_that_never_serves_does_not_idle_to_the_frame_limit(n_envs, monkeypatch):
     n_steps = []
     monkeypatch.setattr(atari, "IDLE_STEPS", 100)
-    monkeypatch.setattr(playing, "_choose", lambda run, lanes, *_: n_steps.append(1) or [0] * len(lanes))
+    monkeypatch.setattr("kerashyper.agents.neural.run.NeuralRun.greedy", lambda *_: n_steps.append(1) or 0)
     env = gymnasium.make_vec("ALE/Breakout-v5", n_envs, reward_clipping=False) if n_envs else None
     with pytest.warns(UserWarning, match="stopped playing"):
         assert len(collector("ALE/Breakout-v5", 0).evaluate(env, episodes=3)) == 3
