@@ -72,5 +72,5 @@ def test_ales_vector_env_shares_frames_and_gives_a_single_env_to_evaluate_in():
 def test_raw_vector_env_and_oversized_replay_are_refused():
     with pytest.raises(ValueError, match="raw Atari screens"):
         HyperFQI(gymnasium.make_vec("ALE/Pong-v5", 1, vectorization_mode="sync")).fit()
-    with pytest.raises(ValueError, match=r"needs 7,\d\d\d\.\d GB"):
+    with pytest.raises(ValueError, match=r"needs 2,\d\d\d\.\d GB"):
         HyperFQI("ALE/Pong-v5", buffer_size=10**9).fit()

@@ -320,9 +320,10 @@ class NeuralRun(Run):
                 self._multiply(self.learner.network.output_weights(), factor)
         if self.explorer:
             self.explorer.review(self.n_remembered, self.gamma, self.patience, self.rngs["training"])
-            # With pictures, a measurement takes as long as a hundred steps.
-            period = PICTURE_ERROR_PERIOD if self.replay.layout.parts[0].kind == "image" else 1
-            if self.next_review_at // period > self.replay.n_steps // period:
+            # With pictures, a measurement takes as long as a hundred steps, so it waits for them to double.
+            period = min(PICTURE_ERROR_PERIOD, 1 << self.replay.n_steps.bit_length())
+            is_due = self.next_review_at // period > self.replay.n_steps // period
+            if is_due or self.replay.layout.parts[0].kind != "image":
                 self._measure_value_error()
 
     def _measure_value_error(self) -> None:
