@@ -18,10 +18,8 @@ exclude_docs: |
   __pycache__/
 nav:
   - Start: index.md
-  - Installing: installing.md
-  - How it works:
-      - method.md
-      - exploration.md
+  - installing.md
+  - method.md
   - Tutorials:
       - tutorials/own-env.md
       - tutorials/atari.md
@@ -30,6 +28,8 @@ nav:
       - tutorials/deep-sea.md
       - tutorials/maze.md
       - tutorials/control.md
+      - tutorials/goals.md
+      - tutorials/memory.md
       - tutorials/comparing.md
       - tutorials/error-bars.md
       - tutorials/moderation.md
@@ -37,31 +37,22 @@ nav:
       - troubleshooting.md
       - from-sb3.md
       - environments.md
-      - actions.md
       - logs.md
       - bandits.md
       - saving.md
-      - tracking.md
       - experiments.md
       - family.md
-      - atari-study.md
       - shipping.md
-      - serving.md
-      - backends.md
   - Results:
       - results/index.md
-      - results/deep-sea.md
       - results/exploration.md
-      - results/classic.md
-      - results/control.md
+      - results/tasks.md
       - results/atari.md
       - results/logs.md
       - results/bandits.md
-      - results/error-bars.md
       - results/speed.md
   - Reference:
       - settings.md
-      - presets.md
       - recipes.md
       - file-format.md
       - api.md

@@ -3,19 +3,18 @@
 from kerashyper import backend  # noqa: F401  Keras reads its backend once, so this import comes first.
 
 # isort: split
-from kerashyper import baselines, callbacks, export, release
+from kerashyper import baselines, callbacks, export, migrations, release
 from kerashyper.agents import HyperFQI, TabularHyperFQI
 from kerashyper.bandits import HyperBandit, LinearHyperBandit
-from kerashyper.classification import HypermodelCrossEntropy, class_probabilities
-from kerashyper.indices import moments
-from kerashyper.layers import HypermodelDense
 from kerashyper.loading import load
 from kerashyper.logs import Log, estimate_return
-from kerashyper.losses import HypermodelLoss, perturb
-from kerashyper.priors import FourierFeatures
-from kerashyper.schedules import Schedule
-from kerashyper.settings import Preset
-from kerashyper.supervised import HypermodelClassifier, HypermodelRegressor
+from kerashyper.nn.classification import HypermodelCrossEntropy, class_probabilities
+from kerashyper.nn.fourier import FourierFeatures
+from kerashyper.nn.indices import moments
+from kerashyper.nn.layers import HypermodelDense
+from kerashyper.nn.losses import HypermodelLoss, perturb
+from kerashyper.nn.supervised import HypermodelClassifier, HypermodelRegressor
+from kerashyper.settings import Preset, Schedule
 
 __all__ = [
     "FourierFeatures",
@@ -41,3 +40,5 @@ __all__ = [
     "perturb",
 ]
 __version__ = release.VERSION
+
+migrations.modules.register_former_names()

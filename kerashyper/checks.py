@@ -6,12 +6,14 @@ from contextlib import suppress
 from importlib import import_module
 from numbers import Integral, Real
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import psutil
 
 SYSTEM = Path("/")
+Seed = int | np.random.Generator | np.random.RandomState | None
 
 
 def whole(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
@@ -29,19 +31,19 @@ def number(name: str, value: Any, low: float = 0, high: float = math.inf) -> flo
     return float(value)
 
 
-def positive(name: str, value: Any) -> float:
+def positive(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"`{name}` must be a number above 0. Received: {name}={value!r}")
     return float(value)
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"`{name}` must be True or False. Received: {name}={value!r}")
     return bool(value)
 
 
-def choice(name: str, value: Any, options: Collection[str]) -> str:
+def choice(name: str, value: object, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         listed = ", ".join(map(repr, options))
         raise ValueError(f"`{name}` must be one of {listed}. Received: {name}={value!r}")
@@ -62,7 +64,8 @@ def fits_in_memory(what: str, n_bytes: int, advice: str) -> None:
 
 def container_memory() -> float:
     """The lowest limit of this process's Linux control groups, as Docker, Kubernetes and Slurm set them."""
-    limits, groups = [math.inf], SYSTEM / "proc/self/cgroup"
+    limits = [math.inf]
+    groups = SYSTEM / "proc/self/cgroup"
     for line in groups.read_text().splitlines() if groups.exists() else ():
         _, controllers, group = line.split(":", 2)
         for folder in (Path(group), *Path(group).parents):
@@ -72,7 +75,7 @@ def container_memory() -> float:
     return min(limits)
 
 
-def seed(random_state: Any) -> int:
+def seed(random_state: Seed) -> int:
     if random_state is None:
         random_state = np.random.default_rng()
     if isinstance(random_state, np.random.Generator | np.random.RandomState):
@@ -80,7 +83,7 @@ def seed(random_state: Any) -> int:
     return whole("random_state", random_state, low=0)
 
 
-def extra(module: str, name: str) -> Any:
+def extra(module: str, name: str) -> ModuleType:
     """Import a module that comes with the extra `name`."""
     try:
         return import_module(module)

@@ -1,6 +1,7 @@
 """The scikit-style contract that agents and bandits share."""
 
 import copy
+import inspect
 import io
 import os
 import weakref
@@ -11,8 +12,8 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from kerashyper import checks
-from kerashyper.archive import FilePath, Reader, reading, replacing
-from kerashyper.locks import Locks
+from kerashyper.runtime.archive import FilePath, Reader, reading, replacing
+from kerashyper.runtime.locks import Locks
 
 State = TypeVar("State")
 _LIVE: "weakref.WeakValueDictionary[int, Estimator]" = weakref.WeakValueDictionary()
@@ -43,7 +44,8 @@ class Estimator(BaseEstimator, Generic[State]):
 
     def _adopt(self, state: State) -> None:
         with self._locks:
-            self._params_in_use, self._state = self.get_params(deep=False), state
+            self._params_in_use = self.get_params(deep=False)
+            self._state = state
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. A run takes them up at its next step, even from a callback, or says that it cannot.
@@ -93,12 +95,16 @@ class Estimator(BaseEstimator, Generic[State]):
         pickled: dict[str, Any] = {"params": self.get_params(deep=False)}
         if self.__sklearn_is_fitted__():
             with self._locks.learning:
-                self._write(file := io.BytesIO(), with_replay=True)
+                file = io.BytesIO()
+                self._write(file, with_replay=True)
             source = self._state.connection.source if hasattr(self._state, "connection") else None
             pickled |= {"file": file.getvalue(), "source": source, "in_use": self._params_in_use}
         return pickled
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
+        # A parameter that the pickle does not name has its default.
+        parameters = inspect.signature(type(self)).parameters.values()
+        self.__dict__.update({each.name: each.default for each in parameters if each.default is not each.empty})
         if "file" in pickled:
             self.__dict__.update(pickled["in_use"])
             with reading(io.BytesIO(pickled["file"]), f"the pickled {type(self).__name__}") as reader:

@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+from sklearn.base import BaseEstimator
 
 from kerashyper import baselines, checks, migrations
 from kerashyper.agents import HyperFQI, TabularHyperFQI
-from kerashyper.archive import FilePath, Reader, reading
 from kerashyper.bandits import HyperBandit, LinearHyperBandit
 from kerashyper.envs.arguments import arguments_from_json
 from kerashyper.envs.connection import check_same_task
-from kerashyper.envs.source import EnvSource
+from kerashyper.envs.source import EnvLike, EnvSource
 from kerashyper.networks import SavedTorso
-from kerashyper.settings import from_json
+from kerashyper.runtime.archive import FilePath, Json, Reader, reading
+from kerashyper.settings.saving import from_json
 
 AGENTS = {name: getattr(baselines, name) for name in baselines.__all__}
 AGENTS |= {"HyperFQI": HyperFQI, "TabularHyperFQI": TabularHyperFQI}
@@ -24,10 +25,10 @@ BANDITS = {"HyperBandit": HyperBandit, "LinearHyperBandit": LinearHyperBandit}
 def load(
     path: FilePath,
     *,
-    env: Any = None,
+    env: EnvLike | None = None,
     custom_objects: dict[str, Any] | None = None,
     torso: Callable | None = None,
-    transformer: Any = None,
+    transformer: BaseEstimator | Callable | None = None,
 ) -> Any:
     """Open an agent that `save` or `Checkpoint` wrote, on any backend. No pickle or code in the file is run.
 
@@ -45,9 +46,11 @@ def load(
     """
     source = None if env is None else EnvSource(env)
     with Path(path).expanduser().open("rb") as file, reading(file, str(path)) as reader:
-        migrations.upgrade_settings(reader)
-        manifest, config = reader.manifest, reader.manifest["fitted"]["torso"]
-        kind, params = _class_of(manifest, custom_objects or {}), from_json(manifest["params"])
+        migrations.upgrade_manifest(reader)
+        manifest = reader.manifest
+        config = reader.manifest["fitted"]["torso"]
+        kind = _class_of(manifest, custom_objects or {})
+        params = from_json(manifest["params"])
         if config is not None:
             params["torso"] = torso or SavedTorso(config, custom_objects)
         elif torso is not None:
@@ -56,10 +59,12 @@ def load(
             return _restored(kind(**params, transformer=transformer), torso, reader)
         if transformer is not None:
             raise ValueError("it is an agent, and only a bandit takes `transformer=`")
-        saved_id, env_kwargs = manifest["env"]["id"], None
+        saved_id = manifest["env"]["id"]
+        env_kwargs = None
         # Any other id might be "module:Id", which imports the module.
         if restores_id := saved_id in gymnasium.registry and (env is None or env == saved_id):
-            env, env_kwargs = saved_id, arguments_from_json(manifest["env"]["kwargs"]) or None
+            env = saved_id
+            env_kwargs = arguments_from_json(manifest["env"]["kwargs"]) or None
             source = EnvSource(env, env_kwargs)
         agent = _restored(kind(env=env, env_kwargs=env_kwargs, **params), torso, reader, source)
     if env is not None and not restores_id:
@@ -67,7 +72,9 @@ def load(
     return agent
 
 
-def _restored(estimator: Any, given_torso: Callable | None, reader: Reader, source: EnvSource | None = None) -> Any:
+def _restored(
+    estimator: BaseEstimator, given_torso: Callable | None, reader: Reader, source: EnvSource | None = None
+) -> Any:
     try:
         estimator.read_state(reader, source)
     except (ValueError, TypeError, KeyError) as error:
@@ -77,7 +84,7 @@ def _restored(estimator: Any, given_torso: Callable | None, reader: Reader, sour
     return estimator
 
 
-def _class_of(manifest: dict[str, Any], custom_objects: dict[str, Any]) -> type:
+def _class_of(manifest: Json, custom_objects: dict[str, Any]) -> type:
     name = manifest["class"]
     if manifest.get("own_method"):
         if name not in custom_objects:

@@ -3,11 +3,13 @@
   --protocol paper    no sticky actions; the best policy in hindsight, on 200 games with sampled indices
   --protocol modern   sticky actions; the final greedy policy
 
-Evaluations play whole games, and their scores are not clipped.
+Evaluations play whole games, and their scores are not clipped. With --minutes it is a race, in which
+Stable-Baselines3's DQN and PPO can take part, with their zoo's settings.
 """
 
 import argparse
 import itertools
+import math
 import sys
 import time
 import timeit
@@ -27,8 +29,9 @@ from kerashyper.baselines import DoubleDQN
 from kerashyper.callbacks import Callback
 from kerashyper.experiments import Problem, Protocol, read_trials
 from recipes.helpers import atari_published as published
-from recipes.helpers import atari_record, atari_report, atari_video
-from recipes.helpers.common import at_full_speed
+from recipes.helpers import atari_record, atari_report, atari_video, sb3
+from recipes.helpers.options import at_full_speed
+from recipes.helpers.study import Study
 from recipes.helpers.sweeps import make_sweep_parser, run_sweep, with_settings
 
 AGENTS: dict[str, Agent] = {
@@ -38,6 +41,7 @@ AGENTS: dict[str, Agent] = {
     "HyperFQI-OIS-OH": HyperFQI(index="one_hot", optimism=5),
     "DoubleDQN": DoubleDQN(),
 }
+PEERS = ("SB3-DQN", "SB3-PPO")
 GAME_SETS = {"paper": list(published.SCORES), "hard": published.HARD_EXPLORATION, "all": published.RANDOM_AND_HUMAN}
 STICKY = {"paper": 0.0, "modern": 0.25}
 BYTES_BESIDE_A_FRAME = 600  # The prior's output and the transition.
@@ -47,11 +51,16 @@ STEPS_A_GAME = 1500  # A guess: it runs from 100 to 27,000 with the game and the
 class CpuClock(Callback):
     """Adds up the CPU time of training over resumed runs, with that of the emulators' threads and the evaluations."""
 
+    def __init__(self, most_minutes: float) -> None:
+        self._most_seconds = 60 * most_minutes
+
     def on_fit_begin(self, agent: Agent, steps: int) -> None:
         self._began = time.process_time() - agent.metadata_.setdefault("cpu_seconds", 0.0)
 
     def on_step(self, agent: Agent) -> None:
         agent.metadata_["cpu_seconds"] = time.process_time() - self._began
+        if agent.metadata_["cpu_seconds"] >= self._most_seconds:
+            agent.stop()
 
 
 @dataclass(frozen=True)
@@ -59,9 +68,10 @@ class AtariProtocol(Protocol):
     video_steps: int = field(default=0, compare=False)
     # For each trial, by `_identity`: the file for its record, and what that says of it.
     records: dict[str, tuple[Path, dict]] = field(default_factory=dict, compare=False)
+    minutes: float = field(default=math.inf, compare=False)  # It is part of the name.
 
     def callbacks(self, agent: Agent, folder: Path) -> list[Callback]:
-        return [*super().callbacks(agent, folder), CpuClock()]
+        return [*super().callbacks(agent, folder), CpuClock(self.minutes)]
 
     def finish(self, agent: Agent, folder: Path) -> dict[str, float]:
         scored = self.scored_agent(agent, folder)
@@ -73,11 +83,19 @@ class AtariProtocol(Protocol):
         figures = super().finish(agent, folder)
         if record := self.records.get(_identity(agent)):
             atari_record.write(*record, agent, figures["score"])
-        return figures | {"parameters": network.count_params(), "trained_parameters": trained}
+        return figures | {
+            "parameters": network.count_params(),
+            "trained_parameters": trained,
+            "training_score": float(pd.Series(agent.history_["return"][-sb3.LAST_GAMES :], dtype=float).mean()),
+        }
 
 
 def _identity(agent: Agent) -> str:
     return repr(agent.get_params() | {"env_kwargs": None})
+
+
+def chosen_agents(args: argparse.Namespace) -> dict[str, Agent]:
+    return with_settings({label: AGENTS[label] for label in args.agents}, args.settings)
 
 
 def make_protocol(args: argparse.Namespace) -> AtariProtocol:
@@ -86,33 +104,39 @@ def make_protocol(args: argparse.Namespace) -> AtariProtocol:
     is_standard = args.sticky == STICKY[args.protocol] and (episodes == 200 or not is_paper)
     policy = "best in hindsight" if is_paper else "final policy"
     name = f"{args.protocol if is_standard else 'custom'}: sticky {args.sticky:g}, {policy}, {episodes} games"
-    records, agents = {}, with_settings({label: AGENTS[label] for label in args.agents}, args.settings)
+    if args.minutes < math.inf:
+        name += f", {args.minutes:g} core-minutes"
+    records = {}
+    agents = chosen_agents(args)
     for label, game, seed in itertools.product(agents, args.games, args.seeds) if args.record else ():
         identity = _identity(clone(agents[label]).set_params(env=f"ALE/{game}-v5", random_state=seed))
         keys = {"protocol": name, "agent": label, "game": game, "seed": seed}
         records[identity] = atari_record.path_of(args.record.resolve(), label, game, seed, args.steps), keys
     return AtariProtocol(
-        name, episodes, is_paper, args.evaluate_every, args.episodes, is_paper, args.video_steps, records
+        name, episodes, is_paper, args.evaluate_every, args.episodes, is_paper, args.video_steps, records, args.minutes
     )
 
 
 def state_needs(args: argparse.Namespace, agent: Agent, protocol: Protocol) -> None:
     """Time a few steps on this machine, say what the study needs, and choose workers that fit in memory."""
     probe = clone(agent).set_params(env=f"ALE/{args.games[0]}-v5", learning_starts=20).fit(steps=64, verbose=False)
-    steps = round(20 / max(at_full_speed(probe).partial_fit(steps=1, verbose=False).settings_.updates_per_step, 0.01))
+    steps = round(80 / max(at_full_speed(probe).partial_fit(steps=1, verbose=False).settings_.updates_per_step, 0.01))
     # A worker has one thread, so on a CPU it needs the time of all the threads here.
     clock = time.process_time if probe.device_ == "cpu" else time.monotonic
+    # The first call compiles.
     seconds_a_step = (
-        timeit.Timer(lambda: probe.partial_fit(steps=steps, verbose=False).loss_, timer=clock).timeit(1) / steps
+        min(timeit.repeat(lambda: probe.partial_fit(steps=steps, verbose=False).loss_, timer=clock, number=1, repeat=3))
+        / steps
     )
     with cast(gymnasium.Env, probe.make_env()) as env:
         observation, _ = env.reset()
         seconds_a_move = min(timeit.repeat(lambda: env.step(probe.act(observation)), timer=clock, number=10)) / 10
     games = args.steps // args.evaluate_every * args.episodes + protocol.episodes
-    hours = (args.steps * seconds_a_step + games * STEPS_A_GAME * seconds_a_move) / 3600
+    hours = (min(args.steps * seconds_a_step, 60 * args.minutes) + games * STEPS_A_GAME * seconds_a_move) / 3600
     frame = 84 * 84 // (4 if probe.settings_.halve_pictures else 1)
     replay = min(args.steps, probe.settings_.buffer_size) * (frame + BYTES_BESIDE_A_FRAME)
-    memory, available = replay + psutil.Process().memory_info().rss, psutil.virtual_memory().available
+    memory = replay + psutil.Process().memory_info().rss
+    available = psutil.virtual_memory().available
     trials = len(args.games) * len(args.agents) * len(args.seeds)
     print(
         f"Protocol {protocol.name}. {trials} trials of {args.steps:,} steps, at {1 / seconds_a_step:.0f} steps/s here."
@@ -139,9 +163,10 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         default=["Pong"],
         help="names as in ALE/Pong-v5, or paper (26), hard (8), all (31)",
     )
-    add("--agents", "--agent", nargs="+", choices=[*AGENTS, "all"], default=["HyperFQI"])
+    add("--agents", "--agent", nargs="+", choices=[*AGENTS, *PEERS, "all"], default=["HyperFQI"])
     add("--seeds", "--seed", nargs="+", type=int, default=[0])
     add("--steps", type=int, default=2_000_000, help="default: %(default)s")
+    add("--minutes", type=float, default=math.inf, help="end each run after this much CPU time")
     add("--protocol", choices=STICKY, default="modern", help="default: %(default)s")
     add("--sticky", type=float, help="chance of a repeated action, in place of the protocol's")
     add("--evaluate-every", type=int, help="default: 20,000 steps for paper, and 500,000 for modern")
@@ -167,21 +192,23 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         parser.error("--steps, --evaluate-every and --episodes must be at least 1, and --sticky from 0 to 1.")
     if args.protocol == "paper" and args.steps < args.evaluate_every:
         parser.error("The best policy in hindsight needs --steps of at least --evaluate-every.")
-    args.agents = list(AGENTS) if "all" in args.agents else args.agents
+    args.peers = [name for name in PEERS if name in args.agents]
+    args.agents = [name for name in (AGENTS if "all" in args.agents else args.agents) if name not in PEERS]
     args.sticky = STICKY[args.protocol] if args.sticky is None else args.sticky
     return args
 
 
 def report_records(args: argparse.Namespace, protocol: AtariProtocol) -> None:
     if records := atari_record.read(args.record, protocol.name):
-        (folder := args.output / "atari").mkdir(parents=True, exist_ok=True)
+        folder = args.output / "atari"
+        folder.mkdir(parents=True, exist_ok=True)
         atari_record.plot(records).savefig(folder / "records.png", dpi=80)
         print(atari_record.summary(records).round(2).to_string(index=False, na_rep=""))
         print(f"{len(records)} runs are in {args.record}, and their curves in {folder / 'records.png'}")
 
 
 def train(args: argparse.Namespace, name: str, protocol: AtariProtocol) -> pd.DataFrame:
-    agents = with_settings({label: AGENTS[label] for label in args.agents}, args.settings)
+    agents = chosen_agents(args)
     state_needs(args, next(iter(agents.values())), protocol)
     if args.estimate:
         return pd.DataFrame()
@@ -192,14 +219,30 @@ def train(args: argparse.Namespace, name: str, protocol: AtariProtocol) -> pd.Da
     return run_sweep(args, name, agents, games, **options, **saving)
 
 
+def run_peers(args: argparse.Namespace) -> None:
+    study = Study(args, "atari", f"peers-{args.sticky:g}-{args.steps}-{args.minutes:g}")
+    for game, name, seed in itertools.product(args.games, args.peers, args.seeds):
+        keys = {"task": game, "agent": name, "seed": seed}
+        study.add(keys, sb3.play_atari, name, game, seed, args.sticky, args.steps, args.minutes)
+    print(pd.DataFrame(study.rows()).to_string(index=False))
+
+
 def main(argv: list[str] | None = None) -> None:
-    protocol = make_protocol(args := parse(argv))
+    args = parse(argv)
+    if args.peers and not (args.report or args.estimate):
+        run_peers(args)
+    if not args.agents:
+        return
+    protocol = make_protocol(args)
     name = f"{protocol.name}; {args.episodes} every {args.evaluate_every}"
     try:
         if args.record:
             atari_record.read(args.record, protocol.name)  # Another protocol's folder is refused before any work.
             missing = {keys["game"] for path, keys in protocol.records.values() if not path.exists()}
             args.games = [game for game in args.games if game in missing]
+            if args.games and not (args.report or args.estimate):
+                for label, agent in chosen_agents(args).items():
+                    atari_record.pin_settings(args.record, label, agent)
         trials = read_trials(name, args.tracking_uri, experiment="atari") if args.report and not args.record else None
     except (FileNotFoundError, ValueError) as error:
         sys.exit(str(error))

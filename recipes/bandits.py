@@ -23,11 +23,12 @@ from matplotlib.figure import Figure
 from sklearn import datasets
 
 from kerashyper import HyperBandit, LinearHyperBandit
-from kerashyper.spreadsheets import write_table
 from kerashyper.tables import plain_form
+from kerashyper.tables.spreadsheets import write_table
 from recipes.helpers import bandit_peers as peers
 from recipes.helpers import tables
-from recipes.helpers.bandit_reports import at_least, make_parser, track
+from recipes.helpers.options import at_least, make_parser
+from recipes.helpers.study import Study
 
 POLICIES: dict[str, Callable] = {
     "HyperBandit": lambda arms, width, seed: HyperBandit(arms, random_state=seed),
@@ -42,8 +43,12 @@ POLICIES: dict[str, Callable] = {
     "MABWiser-LinTS": peers.Mabwiser,
 }
 BUNDLED = ("digits", "wine", "breast_cancer", "iris")
-MAX_CLASSES, MAX_CATEGORIES, N_POINTS = 200, 1000, 100
-SYNTHETIC_WIDTH, SYNTHETIC_ARMS, SYNTHETIC_NOISE = 20, 50, 1.0
+MAX_CLASSES = 200
+MAX_CATEGORIES = 1000
+N_POINTS = 100
+SYNTHETIC_WIDTH = 20
+SYNTHETIC_ARMS = 50
+SYNTHETIC_NOISE = 1.0
 
 
 def load_table(args: argparse.Namespace) -> tuple[pd.DataFrame, np.ndarray]:
@@ -79,7 +84,8 @@ def load_table(args: argparse.Namespace) -> tuple[pd.DataFrame, np.ndarray]:
 
 def as_arrays(features: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """The contexts as they are, and as the textbook policies need them. Categories are one-hot in both."""
-    raw, n_numeric = pd.get_dummies(features).to_numpy(float), features.select_dtypes("number").shape[1]
+    raw = pd.get_dummies(features).to_numpy(float)
+    n_numeric = features.select_dtypes("number").shape[1]
     numbers = raw[:, :n_numeric]
     standardized = (numbers - numbers.mean(axis=0)) / np.where(np.ptp(numbers, axis=0) > 0, numbers.std(axis=0), 1)
     return np.ascontiguousarray(raw), np.column_stack([standardized, raw[:, n_numeric:], np.ones(len(raw))])
@@ -87,9 +93,14 @@ def as_arrays(features: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 
 def play(one_round: Callable[[int], float], rounds: int) -> pd.DataFrame:
     """The regret and the time so far, at up to `N_POINTS` rounds."""
-    points, regret, done, cpu, wall = [], 0.0, 0, time.process_time(), time.perf_counter()
+    points = []
+    regret = 0.0
+    done = 0
+    cpu = time.process_time()
+    wall = time.perf_counter()
     for end in np.unique(np.ceil(np.linspace(0, rounds, N_POINTS + 1)[1:]).astype(int)):
-        regret, done = regret + sum(map(one_round, range(done, end))), end
+        regret = regret + sum(map(one_round, range(done, end)))
+        done = end
         points.append((end, regret, time.process_time() - cpu, time.perf_counter() - wall))
     return pd.DataFrame(points, columns=["round", "regret", "cpu_seconds", "seconds"])
 
@@ -116,7 +127,8 @@ def play_synthetic(policy: Any, rounds: int, seed: int) -> pd.DataFrame:
     def one_round(number: int) -> float:
         offer = rng.standard_normal((SYNTHETIC_ARMS, SYNTHETIC_WIDTH))
         offer /= np.linalg.norm(offer, axis=1, keepdims=True)
-        values, arms = offer @ weights, policy.act(None, arm_features=offer)
+        values = offer @ weights
+        arms = policy.act(None, arm_features=offer)
         policy.partial_fit(None, arms, values[arms] + SYNTHETIC_NOISE * rng.standard_normal(), arm_features=offer)
         return values.max() - values[arms[0]]
 
@@ -160,7 +172,8 @@ def summarize(curves: pd.DataFrame) -> pd.DataFrame:
     """One row a run. The early speed is over the second of its points, after any compiling, and the late the last."""
     rows = []
     for (policy, seed), curve in curves.groupby(["policy", "seed"], sort=False):
-        last, steps = curve.iloc[-1], curve[["round", "cpu_seconds"]].diff()
+        last = curve.iloc[-1]
+        steps = curve[["round", "cpu_seconds"]].diff()
         speeds = steps["round"] / steps["cpu_seconds"]
         rates = [last["round"] / last["seconds"], last["round"] / last["cpu_seconds"]]
         rates += [speeds.iloc[min(1, len(speeds) - 1)], speeds.iloc[-1]]
@@ -176,13 +189,16 @@ def draw(curves: pd.DataFrame, title: str, path: Path, by_index_dim: bool) -> No
         regret = runs.groupby("round")["regret"].agg(["mean", "sem"]).fillna(0)
         style = "-" if "HyperBandit" in str(policy) or "M=" in str(policy) else "--"
         (line,) = axes[0].plot(regret["mean"], style, label=policy)
-        low, high = regret["mean"] - regret["sem"], regret["mean"] + regret["sem"]
+        low = regret["mean"] - regret["sem"]
+        high = regret["mean"] + regret["sem"]
         axes[0].fill_between(regret.index, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
     axes[0].set(xlabel="Round", ylabel="Regret (mean ± standard error)", ylim=(0, None))
     if by_index_dim:
         final = curves[curves["round"] == curves["round"].max()].groupby("policy", sort=False)["regret"]
-        means, errors = final.mean(), final.sem().fillna(0)
-        exact, error = means.pop("exact-TS"), errors.pop("exact-TS")
+        means = final.mean()
+        errors = final.sem().fillna(0)
+        exact = means.pop("exact-TS")
+        error = errors.pop("exact-TS")
         dims = [int(name.removeprefix("M=")) for name in means.index]
         axes[1].axhspan(exact - error, exact + error, alpha=0.15, linewidth=0)
         axes[1].axhline(exact, linestyle="--")
@@ -219,7 +235,8 @@ def main(argv: list[str] | None = None) -> None:
         games = synthetic_games(args) if args.synthetic else table_games(args)
     except tables.TableError as error:
         sys.exit(str(error))
-    runs, seeds = [], list(dict.fromkeys(args.seeds))
+    runs = []
+    seeds = list(dict.fromkeys(args.seeds))
     for policy, game in games.items():
         runs.append(pd.concat([game(seed).assign(policy=policy, seed=seed) for seed in seeds]))
         means = summarize(runs[-1]).mean(numeric_only=True)
@@ -234,7 +251,7 @@ def main(argv: list[str] | None = None) -> None:
     write_table(files[0], summarize(curves))
     draw(curves, f"{name}, {len(seeds)} seed{'s' * (len(seeds) > 1)}", files[1], args.synthetic)
     print(f"The figures are in {files[0]}, and the picture is {files[1]}")
-    track(args.tracking_uri, "bandits", name, curves, "round", files)
+    Study(args, "bandits").add_curves(name, curves, "round", files)
 
 
 if __name__ == "__main__":

@@ -27,18 +27,23 @@ from scipy import sparse
 from kerashyper import HyperBandit, LinearHyperBandit
 from kerashyper.bandits import estimate_value
 from kerashyper.bandits.off_policy import METHODS
-from kerashyper.spreadsheets import write_table
-from recipes.helpers.bandit_reports import make_parser
+from kerashyper.tables.spreadsheets import write_table
 from recipes.helpers.campaign_peers import VW_SETTINGS, NoContext, VowpalWabbit
-from recipes.helpers.campaign_tasks import CAMPAIGNS, N_ARMS, Campaign, Stream, by_taste
-from recipes.helpers.results import Results
+from recipes.helpers.options import make_parser
+from recipes.helpers.study import Study
+from recipes.tasks.campaigns import CAMPAIGNS, N_ARMS, Campaign, Stream, by_taste
 
 OURS: dict[str, Callable] = {"HyperBandit": HyperBandit, "LinearHyperBandit": LinearHyperBandit}
 OURS["never-forgets"] = partial(LinearHyperBandit, half_life=math.inf)
 POLICIES = [*OURS, "no-context", *VW_SETTINGS]
-LEARNT, WINDOW = 0.7, 1000  # This share of the way from random choice to the best, over so many rows.
-N_BINS, MOST_SECONDS = 5, 30
-WIDE, N_WORDS, N_DESCRIBED, N_KINDS = 1 << 18, 30, 10_000, 5
+LEARNT = 0.7  # Of the way from random choice to the best.
+WINDOW = 1000  # The rows over which that is judged.
+N_BINS = 5
+MOST_SECONDS = 30
+WIDE = 1 << 18
+N_WORDS = 30
+N_DESCRIBED = 10_000
+N_KINDS = 5
 
 
 def make_policy(name: str, arms: Any, seed: int, reward_unit: float = 1) -> Any:
@@ -62,19 +67,23 @@ def calibration_error(predicted: np.ndarray, true: np.ndarray) -> float:
 
 
 def play(name: str, campaign: Campaign, stream: Stream, seed: int) -> dict[str, float]:
-    (contexts, means, rewards), rows = stream, np.arange(len(stream.means))
+    (contexts, means, rewards) = stream
+    rows = np.arange(len(stream.means))
     policy = make_policy(name, N_ARMS, seed, 50 if campaign.pays_revenue else 1)
-    chosen, began = np.empty(len(rows), int), time.process_time()
+    chosen = np.empty(len(rows), int)
+    began = time.process_time()
     for batch in np.split(rows, rows[campaign.batch :: campaign.batch]):
         chosen[batch] = policy.act(contexts[batch])
         policy.partial_fit(contexts[batch], chosen[batch], rewards[batch, chosen[batch]])
-    earned, half = means[rows, chosen], len(rows) // 2
+    earned = means[rows, chosen]
+    half = len(rows) // 2
     result = {"regret": (means.max(axis=1) - earned).sum(), "rows_per_s": len(rows) / (time.process_time() - began)}
     if campaign.swaps:
         result["rows_to_learn"] = rows_to_learn(means[:half], earned[:half])
         result["rows_to_recover"] = rows_to_learn(means[half:], earned[half:])
     if name in OURS:
-        result["changes"], late = len(policy.changes_), rows[-len(rows) // 4 :]
+        result["changes"] = len(policy.changes_)
+        late = rows[-len(rows) // 4 :]
         predicted = policy.q_values(contexts[late])[0][np.arange(len(late)), chosen[late]]
         result["calibration_error"] = calibration_error(predicted, earned[late])
     return result
@@ -84,25 +93,28 @@ def regrets(args: argparse.Namespace) -> Iterator[dict]:
     def measure(campaign: Campaign, name: str, seed: int) -> dict:
         return play(name, campaign, campaign.stream(seed, args.fraction), seed)
 
-    results = Results(args.output / "campaigns" / f"runs-{args.fraction:g}")
+    study = Study(args, "campaigns", f"runs-{args.fraction:g}")
     for task, name, seed in itertools.product(args.campaigns, args.policies, args.seeds):
         keys = {"campaign": task, "policy": name, "seed": seed}
-        results.add(f"{task}-{name}-seed{seed}", keys, measure, CAMPAIGNS[task], name, seed)
-    yield from results.rows()
+        study.add(keys, measure, CAMPAIGNS[task], name, seed)
+    yield from study.rows()
 
 
 def logs(args: argparse.Namespace) -> Iterator[dict]:
     """The logging policy leans to offers of its own, and gives each at least 4%. The new one is the best."""
     tasks = {"clicks": Campaign(by_taste), "revenue": Campaign(by_taste, pays_revenue=True)}
     for (task, campaign), n_rows in itertools.product(tasks.items(), (2000, 20_000)):
-        held, n_logs = dict.fromkeys(METHODS, 0), max(int(400 * args.fraction), 1)
+        held = dict.fromkeys(METHODS, 0)
+        n_logs = max(int(400 * args.fraction), 1)
         widths = dict.fromkeys(METHODS, 0.0)
         for seed in range(n_logs):
-            rng, (contexts, means, rewards) = np.random.default_rng(seed), campaign.stream(seed, n_rows / campaign.rows)
+            rng = np.random.default_rng(seed)
+            (contexts, means, rewards) = campaign.stream(seed, n_rows / campaign.rows)
             leaning = np.exp(contexts @ rng.normal(0, 0.5, (contexts.shape[1], N_ARMS)))
             chances = 0.04 + 0.8 * leaning / leaning.sum(axis=1, keepdims=True)
             taken = np.arange(n_rows), (chances.cumsum(axis=1)[:, :-1] < rng.random((n_rows, 1))).sum(axis=1)
-            log, truth = (contexts, taken[1], rewards[taken], chances[taken]), means.max(axis=1).mean()
+            log = (contexts, taken[1], rewards[taken], chances[taken])
+            truth = means.max(axis=1).mean()
             for method in METHODS:
                 with warnings.catch_warnings(action="ignore"):
                     estimate = estimate_value(means.argmax(axis=1), *log, method=method)
@@ -122,16 +134,24 @@ def _words(rng: np.random.Generator, kinds: np.ndarray, n_words: int) -> sparse.
 
 def size_of(name: str, n_arms: int, n_rows: int) -> dict:
     """An arm is clicked 30% of the time by visitors of its own kind, and 5% by others."""
-    rng, process = np.random.default_rng(0), psutil.Process()
-    kinds, arm_kinds = rng.integers(N_KINDS, size=n_rows), np.arange(n_arms) % N_KINDS
-    contexts, described = _words(rng, kinds, N_WORDS), _words(rng, arm_kinds, 3) if n_arms > N_KINDS else None
+    rng = np.random.default_rng(0)
+    process = psutil.Process()
+    kinds = rng.integers(N_KINDS, size=n_rows)
+    arm_kinds = np.arange(n_arms) % N_KINDS
+    contexts = _words(rng, kinds, N_WORDS)
+    described = _words(rng, arm_kinds, 3) if n_arms > N_KINDS else None
     options = {"arm_features": described} if described is not None and name in OURS else {}
-    memory, began, most, matches = process.memory_info().rss, time.process_time(), 0, []
+    memory = process.memory_info().rss
+    began = time.process_time()
+    most = 0
+    matches = []
     policy = make_policy(name, None if options else n_arms if described is None else described, 0)
     size = 100 if described is None else 10
     for start in range(0, n_rows, size):
-        arms = policy.act(batch := contexts[start : start + size], **options)
-        matches += (is_match := arm_kinds[arms] == kinds[start : start + size]).tolist()
+        batch = contexts[start : start + size]
+        arms = policy.act(batch, **options)
+        is_match = arm_kinds[arms] == kinds[start : start + size]
+        matches += is_match.tolist()
         policy.partial_fit(batch, arms, (rng.random(len(arms)) < 0.05 + 0.25 * is_match).astype(float), **options)
         most = max(most, process.memory_info().rss - memory)
         if time.process_time() - began > MOST_SECONDS:
@@ -152,7 +172,7 @@ PARTS = {"regret": regrets, "logs": logs, "size": sizes}
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = make_parser(__doc__, seeds=[0, 1, 2, 3, 4], tracks=False)
+    parser = make_parser(__doc__, seeds=[0, 1, 2, 3, 4])
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="default: all")
     parser.add_argument("--campaigns", nargs="+", choices=CAMPAIGNS, default=list(CAMPAIGNS), help="default: all")
     parser.add_argument("--policies", nargs="+", choices=POLICIES, default=POLICIES, help="default: all")

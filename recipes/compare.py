@@ -23,7 +23,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--tracking-uri", default="sqlite:///mlflow.db", help="MLflow store (default: %(default)s)")
     parser.add_argument("--metric", default="score", help="the final figure to compare (default: %(default)s)")
     parser.add_argument("--lower-is-better", action="store_true")
-    parser.add_argument("--curve", default="return", help="the metric to plot by step (default: %(default)s)")
+    parser.add_argument("--curve", help="the metric to plot by step (default: evaluation_return, or else return)")
+    parser.add_argument("--format", choices=["png", "pdf", "svg"], default="png", help="of the figures")
     parser.add_argument("--baseline", help="the agent to improve on (default: the first)")
     parser.add_argument("--output", type=Path, default=Path("runs/comparison"), help="default: %(default)s")
     args = parser.parse_args(argv)
@@ -34,7 +35,7 @@ def main(argv: list[str] | None = None) -> None:
             print(f"{row.agent} / {row.env} / {row.seed}: {row.state}. {row.error}")
         comparison = Comparison(trials, args.metric, lower_is_better=args.lower_is_better)
         curves = read_curves(trials, args.tracking_uri, metric=args.curve)
-        tables = comparison.write(args.output, curves, curve_label=args.curve, baseline=args.baseline)
+        tables = comparison.write(args.output, curves, baseline=args.baseline, figure_format=args.format)
     except (FileNotFoundError, ValueError) as error:
         sys.exit(str(error))
     print(f"Protocol: {', '.join(trials.protocol.unique())}")

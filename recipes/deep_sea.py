@@ -6,25 +6,32 @@ action map.
 """
 
 import statistics
+import sys
 from pathlib import Path
 from typing import cast
 
 import gymnasium
 import numpy as np
+import pandas as pd
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 import kerashyper
 from kerashyper.agents import Agent
 from kerashyper.baselines import DoubleDQN
-from kerashyper.callbacks import Callback, Episode
+from kerashyper.callbacks import Callback, Checkpoint, Episode, MLflowLogger
 from kerashyper.envs import DeepSea
-from recipes.helpers.common import AGENTS, Run, make_parser, write_csv
+from recipes.helpers.options import AGENTS, add_settings, make_parser, run_name
 
-BEST_RETURN, CHECK_EVERY = 0.99 - 1e-6, 10
+BEST_RETURN = 0.99 - 1e-6
+CHECK_EVERY = 10
 
 
 class StopWhenSolved(Callback):
+    def on_fit_begin(self, agent: Agent, steps: int) -> None:
+        if "solved_after" in agent.metadata_:
+            agent.stop()
+
     def on_episode_end(self, agent: Agent, episode: Episode) -> None:
         if agent.n_episodes_ % CHECK_EVERY:
             return
@@ -70,26 +77,32 @@ def draw(agent: Agent, sea: DeepSea, path: Path) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = make_parser(__doc__)
+    parser = make_parser(__doc__, seeds=[0])
+    add_settings(parser)
     parser.add_argument("--size", type=int, default=20, help="default: %(default)s")
     parser.add_argument("--agent", choices=AGENTS, default="HyperFQI")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--episodes", type=int, default=2000, help="give up after this many (default: %(default)s)")
     args = parser.parse_args(argv)
 
-    rows, backend = [], kerashyper.backend.NAME
+    rows = []
+    backend = kerashyper.backend.NAME
     for seed in args.seeds:
         env = gymnasium.make("kerashyper/DeepSea-v0", size=args.size, mapping_seed=seed)
         sea = cast(DeepSea, env.unwrapped)
-        name = f"size{args.size}-{args.agent}-{backend}-seed{seed}"
-        run = Run(args, "deep_sea", name, AGENTS[args.agent](random_state=seed), env)
-        agent = run.agent
-        steps = agent.n_steps_ if "solved_after" in agent.metadata_ else args.episodes * args.size
-        run.train(steps, 10_000, [CountVisits(sea), StopWhenSolved()], verbose=len(args.seeds) == 1)
-        draw(agent, sea, picture := run.folder / "deep_sea.png")
-        run.logger.log_artifact(picture)
+        name = run_name(f"size{args.size}-{args.agent}-{backend}-seed{seed}", args.settings)
+        folder = args.output / "deep_sea" / name
+        logger = MLflowLogger("deep_sea", args.tracking_uri, run_name=name)
+        checkpoint = Checkpoint(folder / "checkpoint.kh", 10_000, resume=True)
+        agent = AGENTS[args.agent](env, random_state=seed).set_params(**dict(args.settings))
+        callbacks = [CountVisits(sea), StopWhenSolved(), logger, checkpoint]
+        agent.fit(steps=args.episodes * args.size, callbacks=callbacks, verbose=len(args.seeds) == 1)
+        if agent.interrupted_:
+            sys.exit(f"Interrupted at step {agent.n_steps_:,}. Run the same command to go on.")
+        picture = folder / "deep_sea.png"
+        draw(agent, sea, picture)
+        logger.log_artifact(picture)
         solved_after = agent.metadata_.get("solved_after")
-        run.finish({"solved": float(solved_after is not None), "training_episodes": agent.n_episodes_})
+        logger.log_metrics({"solved": solved_after is not None, "training_episodes": agent.n_episodes_}, agent.n_steps_)
         rows.append(
             {"size": args.size, "agent": args.agent, "backend": backend, "seed": seed, "episodes": solved_after}
         )
@@ -98,7 +111,7 @@ def main(argv: list[str] | None = None) -> None:
     episodes = [row["episodes"] or float("inf") for row in rows]
     print(f"Solved {np.isfinite(episodes).sum()} of {len(rows)}; median {statistics.median(episodes):g} episodes.")
     print(f"See the runs with: mlflow ui --backend-store-uri {args.tracking_uri}")
-    write_csv(args.output / "deep_sea" / f"size{args.size}-{args.agent}-{backend}.csv", rows)
+    pd.DataFrame(rows).to_csv(args.output / "deep_sea" / f"size{args.size}-{args.agent}-{backend}.csv", index=False)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
   scaling     every method at growing sizes, until most of its seeds fail
   ablations   the paper's ablations, at size 20
   record      preset="explore" at sizes up to 250
-  parts       the presets, and the defaults with random actions in place of their doubt, at size 40
+  parts       the presets, and the defaults with random actions in place of their prior, at size 40
   stochastic  preset="explore" on the sea with slipping moves and noisy rewards
 
 "Solved" is as in recipes.deep_sea. The stochastic sea is solved once the greedy policy has gone right all the way
@@ -26,9 +26,9 @@ from kerashyper.agents import Agent
 from kerashyper.baselines import BootstrappedDQN, DoubleDQN, EpinetDQN, HyperDQN, HyperModelDQN
 from kerashyper.callbacks import Callback, Episode
 from kerashyper.experiments import Problem, Protocol
-from kerashyper.spreadsheets import write_table
+from kerashyper.tables.spreadsheets import write_table
 from recipes.deep_sea import CHECK_EVERY, StopWhenSolved
-from recipes.helpers.common import no_doubt
+from recipes.helpers.options import no_prior
 from recipes.helpers.sweeps import make_sweep_parser, run_sweep, with_settings
 
 CHECKS_IN_A_ROW = 10
@@ -68,7 +68,7 @@ STUDIES: dict[str, dict[str, Any]] = {
     "parts": {
         "explore": explore(),
         "auto": HyperFQI(),
-        "no doubt": no_doubt(),
+        "no prior": no_prior(),
     },
     "stochastic": EXPLORE,
 }
@@ -78,7 +78,8 @@ SIZES = {"scaling": [10, 20, 30, 40, 60, 80, 100], "record": [20, 40, 60, 80, 10
 class StopWhenAlwaysRight(Callback):
     def on_fit_begin(self, agent: Agent, steps: int) -> None:
         sea: Any = agent.make_env().unwrapped
-        self.diagonal, self.right = range(0, sea.size**2, sea.size + 1), sea.right_action.diagonal()
+        self.diagonal = range(0, sea.size**2, sea.size + 1)
+        self.right = sea.right_action.diagonal()
 
     def on_episode_end(self, agent: Agent, episode: Episode) -> None:
         if agent.n_episodes_ % CHECK_EVERY == 0:
@@ -102,7 +103,8 @@ class TimeToLearn(Protocol):
 
 
 def run_study(args: argparse.Namespace, agents: dict[str, Agent]) -> pd.DataFrame:
-    tables, stochastic = [], args.study == "stochastic"
+    tables = []
+    stochastic = args.study == "stochastic"
     for size in args.sizes or SIZES.get(args.study, [20]):
         sea = Problem("kerashyper/DeepSea-v0", {"size": size, "stochastic": stochastic}, seed_kwarg="mapping_seed")
         options = {"seeds": args.seeds, "steps": args.episodes * size, "protocol": TimeToLearn(stochastic=stochastic)}
@@ -128,7 +130,8 @@ def summarise(rows: pd.DataFrame) -> pd.DataFrame:
 
 def draw(rows: pd.DataFrame, path: Path) -> None:
     figure = Figure(figsize=(9, 5), layout="constrained")
-    axes, medians = figure.subplots(), summarise(rows).episodes
+    axes = figure.subplots()
+    medians = summarise(rows).episodes
     colours = [*color_sequences["tab10"], "black", "gold", "navy"] * len(medians)
     by_size = rows["size"].nunique() > 1
     for number, ((agent, own), colour) in enumerate(zip(rows.groupby("agent", sort=False), colours, strict=False)):

@@ -4,11 +4,9 @@ A customer's interest drifts, and an offer raises it and keeps them from leaving
 random, and the policy that is judged makes them while interest is low. Each family changes the rewards or the columns.
 """
 
-import argparse
 import itertools
 import warnings
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +14,11 @@ import pandas as pd
 
 from kerashyper import Log, estimate_return
 from kerashyper.bandits import estimate_value
-from recipes.helpers.results import Results
+from recipes.helpers.options import make_parser
+from recipes.helpers.study import Study
 
-LENGTH, TRUTH_EPISODES = 10, 400_000
+LENGTH = 10
+TRUTH_EPISODES = 400_000
 SIZES = {"few": 100, "many": 1500}  # Episodes.
 
 
@@ -51,7 +51,9 @@ def offers(interest: Any) -> Any:
 
 def play(family: Family, n_episodes: int, rng: np.random.Generator, is_logger: bool) -> pd.DataFrame:
     """`expected` is the reward without its noise."""
-    episodes, interest, steps = np.arange(n_episodes), rng.standard_normal(n_episodes), []
+    episodes = np.arange(n_episodes)
+    interest = rng.standard_normal(n_episodes)
+    steps = []
     traits = rng.standard_normal((family.n_irrelevant, n_episodes))
     for step in range(LENGTH):
         count = len(episodes)
@@ -103,18 +105,16 @@ def intervals(family: Family, n_episodes: int, seed: int) -> dict[str, float]:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__, seeds=range(15))
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(15), help="default: 0 to 14")
-    parser.add_argument("--output", type=Path, default=Path("runs"), help="folder for results")
     args = parser.parse_args(argv)
 
-    results = Results(args.output / "intervals")
+    study = Study(args, "intervals")
     for seed, name, size in itertools.product(args.seeds, args.families, SIZES):
         keys = {"family": name, "rows": size, "seed": seed}
-        results.add(f"{name}-{size}-{seed}", keys, intervals, FAMILIES[name], SIZES[size], seed)
-    rows = pd.DataFrame(results.rows()).round(4)
-    rows.to_csv(results.folder / "results.csv", index=False)
+        study.add(keys, intervals, FAMILIES[name], SIZES[size], seed)
+    rows = pd.DataFrame(study.rows()).round(4)
+    rows.to_csv(study.folder / "results.csv", index=False)
     print(rows.drop(columns="seed").groupby(["family", "rows"]).mean().round(2).to_string())
 
 

@@ -15,13 +15,18 @@ from sklearn import datasets
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
-from kerashyper import HypermodelClassifier, supervised
-from kerashyper.spreadsheets import write_table
-from recipes.helpers.bandit_reports import at_least, make_parser
+from kerashyper import HypermodelClassifier
+from kerashyper.nn import supervised
+from kerashyper.tables.spreadsheets import write_table
+from recipes.helpers.options import at_least, make_parser
 
 import keras  # isort: skip  After kerashyper, which picks an installed backend.
 
-N_JOINT, N_TUPLES, N_SAMPLES, N_MEMBERS, DROPOUT = 10, 2000, 200, 10, 0.2
+N_JOINT = 10
+N_TUPLES = 2000
+N_SAMPLES = 200
+N_MEMBERS = 10
+DROPOUT = 0.2
 TABLES: dict[str, tuple[Callable, int]] = {  # The data, and how many rows to train on.
     "digits": (lambda: datasets.load_digits(return_X_y=True), 200),
     "moons": (lambda: datasets.make_moons(1000, noise=0.25, random_state=0), 40),
@@ -35,7 +40,8 @@ TABLES: dict[str, tuple[Callable, int]] = {  # The data, and how many rows to tr
 
 def log_losses(logits: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, float]:
     """From logits of shape (samples, rows, classes). The joint ones are for all 10 labels, in nats."""
-    rng, own = np.random.default_rng(seed), special.log_softmax(logits, axis=2)[:, np.arange(len(labels)), labels]
+    rng = np.random.default_rng(seed)
+    own = special.log_softmax(logits, axis=2)[:, np.arange(len(labels)), labels]
     tuples = rng.integers(len(labels), size=(N_TUPLES, N_JOINT))
     pairs = np.take_along_axis(tuples, rng.integers(2, size=tuples.shape), axis=1)
     sums = {"marginal": own, "joint": own[:, tuples].sum(axis=2), "dyadic": own[:, pairs].sum(axis=2)}
@@ -64,7 +70,8 @@ def compare(table: str, seed: int, steps: int, decays: list[float]) -> Iterator[
     x, labels = load()
     x, x_test, y, y_test = train_test_split(x, labels, train_size=n_rows, stratify=labels, random_state=seed)
     keras.utils.set_random_seed(seed)
-    rng, began = np.random.default_rng(seed), time.process_time()
+    rng = np.random.default_rng(seed)
+    began = time.process_time()
 
     def row(model: str, decay: float, seconds: float, logits: list | np.ndarray) -> dict:
         keys = {"table": table, "seed": seed, "model": model, "decay": decay, "seconds": seconds}
@@ -76,7 +83,8 @@ def compare(table: str, seed: int, steps: int, decays: list[float]) -> Iterator[
     for decay in decays:
         began = time.process_time()
         members = [network(x, y, steps, decay, 0, rng) for _ in range(N_MEMBERS)]
-        seconds, began = time.process_time() - began, time.process_time()
+        seconds = time.process_time() - began
+        began = time.process_time()
         dropout = network(x, y, steps, decay, DROPOUT, rng)
         yield row("dropout", decay, time.process_time() - began, [dropout(x_test) for _ in range(N_SAMPLES)])
         yield row("ensemble", decay, seconds, [member(x_test) for member in members])

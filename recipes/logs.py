@@ -21,11 +21,12 @@ import pandas as pd
 from gymnasium import spaces
 
 from kerashyper import HyperFQI, Log, estimate_return
-from kerashyper.spreadsheets import write_table
-from recipes.control import play
-from recipes.helpers.bandit_reports import at_least, make_parser
-from recipes.helpers.logged_tasks import QUALITIES, TASKS, LoggedTask
-from recipes.helpers.results import Results
+from kerashyper.callbacks import MLflowLogger
+from kerashyper.tables.spreadsheets import write_table
+from recipes.helpers.options import at_least, make_parser
+from recipes.helpers.study import Study
+from recipes.tasks.demonstrations import play
+from recipes.tasks.logged import QUALITIES, TASKS, LoggedTask
 
 PEERS = ("BC", "BCQ", "CQL")
 EVALUATION_SEED = 10_000
@@ -38,7 +39,8 @@ def d3rlpy_policy(name: str, task: LoggedTask, log: dict, seed: int, steps: int)
 
     d3rlpy.seed(seed)
     space = task.make().action_space
-    is_box, shape = isinstance(space, spaces.Box), getattr(space, "nvec", None)
+    is_box = isinstance(space, spaces.Box)
+    shape = getattr(space, "nvec", None)
     actions = log["actions"] if shape is None else np.ravel_multi_index(log["actions"].T, shape)
     cut = log["truncated"] & ~log["terminated"]
     data = d3rlpy.dataset.MDPDataset(log["observations"], actions, log["rewards"], log["terminated"], cut)
@@ -58,15 +60,21 @@ def d3rlpy_policy(name: str, task: LoggedTask, log: dict, seed: int, steps: int)
     return policy
 
 
+def fitted(task: LoggedTask, log: Log | dict, seed: int, updates: int | None) -> HyperFQI:
+    agent = HyperFQI(task.make, random_state=seed)
+    return agent.fit(log, steps=updates, callbacks=[MLflowLogger(log_agent=False)], verbose=False)
+
+
 def trained(name: str, task: LoggedTask, quality: str, seed: int, args: argparse.Namespace) -> tuple[Callable, float]:
     if name == "logger":
         return task.logger(quality, seed), 0.0
-    log, began = task.log(quality, seed, args.rows), time.process_time()
+    log = task.log(quality, seed, args.rows)
+    began = time.process_time()
     if name in PEERS:
         with contextlib.redirect_stdout(io.StringIO()):
             policy = d3rlpy_policy(name, task, log, seed, args.peer_updates)
     else:
-        policy = HyperFQI(task.make, random_state=seed).fit(log, steps=args.updates, verbose=False).act
+        policy = fitted(task, log, seed, args.updates).act
     return policy, time.process_time() - began
 
 
@@ -75,17 +83,18 @@ def policies(args: argparse.Namespace) -> Iterator[dict]:
         policy, seconds = trained(name, task, quality, seed, args)
         return {"return": play(task.make(), policy, args.episodes, EVALUATION_SEED), "seconds": seconds}
 
-    results = Results(args.output / "logs" / f"runs-{args.rows}-{args.updates}")
+    study = Study(args, "logs", f"runs-{args.rows}-{args.updates}")
     for seed, task, quality, name in itertools.product(args.seeds, args.tasks, args.qualities, args.agents):
         keys = {"task": task, "log": quality, "agent": name, "seed": seed}
-        results.add(f"{task}-{quality}-{name}-seed{seed}", keys, measure, name, TASKS[task], quality, seed)
-    yield from results.rows()
+        study.add(keys, measure, name, TASKS[task], quality, seed)
+    yield from study.rows()
 
 
 def values(args: argparse.Namespace) -> Iterator[dict]:
     """The logs' qualities take turns."""
     for name in args.tasks:
-        task, env = TASKS[name], TASKS[name].make()
+        task = TASKS[name]
+        env = TASKS[name].make()
         truth = play(env, task.good, 25 * args.episodes, EVALUATION_SEED)
         for seed, quality in zip(range(args.logs), itertools.cycle(args.qualities)):
             log = Log.from_arrays(**task.log(quality, seed, args.rows), action_space=env.action_space)
@@ -98,24 +107,24 @@ def values(args: argparse.Namespace) -> Iterator[dict]:
 
 
 def online(args: argparse.Namespace) -> Iterator[dict]:
+    def measure(task: LoggedTask, quality: str, seed: int) -> dict[str, float]:
+        log = Log.from_arrays(**task.log(quality, seed, args.rows))
+        agent = fitted(task, log, seed, args.updates)
+        agent.partial_fit(steps=args.rows // 4, callbacks=[MLflowLogger(log_agent=False)], verbose=False)
+        return {"logged": log.returns[:-1].mean(), "online": float(np.mean(agent.history_["return"]))}
+
+    study = Study(args, "logs", f"online-{args.rows}-{args.updates}")
     for name, quality, seed in itertools.product(args.tasks, args.qualities, args.seeds):
-        log = Log.from_arrays(**TASKS[name].log(quality, seed, args.rows))
-        agent = HyperFQI(TASKS[name].make, random_state=seed).fit(log, steps=args.updates, verbose=False)
-        returns = agent.partial_fit(steps=args.rows // 4, verbose=False).history_["return"]
-        yield {
-            "task": name,
-            "log": quality,
-            "seed": seed,
-            "logged": log.returns[:-1].mean(),
-            "online": np.mean(returns),
-        }
+        yield study.add({"task": name, "log": quality, "seed": seed}, measure, TASKS[name], quality, seed)
 
 
 def loading(args: argparse.Namespace) -> Iterator[dict]:
-    rng, count = np.random.default_rng(0), 50 * args.rows
+    rng = np.random.default_rng(0)
+    count = 50 * args.rows
     frame = pd.DataFrame(rng.normal(size=(count, 7)), columns=[*"abcdef", "reward"])
     frame["episode"], frame["step"] = np.divmod(rng.permutation(count), 100)
-    frame["town"], frame["action"] = rng.choice(["Oslo", "Rome", "Lima"], count), rng.integers(5, size=count)
+    frame["town"] = rng.choice(["Oslo", "Rome", "Lima"], count)
+    frame["action"] = rng.integers(5, size=count)
     began = time.perf_counter()
     HyperFQI().fit(frame, steps=0, verbose=False)
     yield {"rows": count, "seconds": time.perf_counter() - began}
@@ -125,7 +134,7 @@ PARTS = {"policies": policies, "values": values, "online": online, "loading": lo
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = make_parser(__doc__, seeds=[0, 1, 2, 3, 4], tracks=False)
+    parser = make_parser(__doc__, seeds=[0, 1, 2, 3, 4])
     add = parser.add_argument
     add("--only", nargs="+", choices=PARTS, default=list(PARTS), help="default: all")
     add("--tasks", nargs="+", choices=TASKS, default=list(TASKS), help="default: all")

@@ -16,10 +16,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from kerashyper.spreadsheets import write_table
+from kerashyper.tables.spreadsheets import write_table
 from kerashyper.text import GPT2, CachedEncoder
 from recipes.helpers import tables
-from recipes.helpers.bandit_reports import at_least, make_parser, track
 from recipes.helpers.moderation_policies import (
     BLOCKED,
     HARMFUL,
@@ -31,11 +30,15 @@ from recipes.helpers.moderation_policies import (
     make_bandit,
     rewards_of,
 )
+from recipes.helpers.options import at_least, make_parser
+from recipes.helpers.study import Study
 
 POLICIES = [*RULES, "TF-IDF"]
 MODELS = {"linear": "LinearHyperBandit", "neural": "HyperBandit"}
 COMPONENTS = {"linear": 160, "neural": 0}
-HELD_OUT, N_POINTS, TOLERANCE = 0.25, 40, 0.01
+HELD_OUT = 0.25
+N_POINTS = 40
+TOLERANCE = 0.01
 
 
 def load_posts(args: argparse.Namespace) -> pd.DataFrame:
@@ -64,7 +67,8 @@ def load_posts(args: argparse.Namespace) -> pd.DataFrame:
 
 def split(posts: pd.DataFrame, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The stream, in the order of arrival, and the held-out posts. No group is in both."""
-    rng, groups = np.random.default_rng(seed), posts["group"].to_numpy()
+    rng = np.random.default_rng(seed)
+    groups = posts["group"].to_numpy()
     n_groups = groups.max() + 1
     is_held_out = rng.permutation(n_groups)[groups] < HELD_OUT * n_groups
     if any(posts["is_harmful"][side].nunique() < 2 for side in (is_held_out, ~is_held_out)):
@@ -92,18 +96,23 @@ def balanced_accuracy(blocked: np.ndarray, is_harmful: np.ndarray) -> float:
 
 def replay(policy: Any, is_harmful: np.ndarray, stream: np.ndarray, held_out: np.ndarray, batch: int) -> pd.DataFrame:
     """Labels come back after each batch. Every policy publishes the first, so that greedy has something to go on."""
-    starts, truth = range(0, len(stream), batch), is_harmful[held_out]
+    starts = range(0, len(stream), batch)
+    truth = is_harmful[held_out]
     measured = set(np.ceil(np.linspace(0, len(starts), N_POINTS + 1)[1:]).astype(int) - 1)
-    points, labels, reward = [], 0, 0.0
+    points = []
+    labels = 0
+    reward = 0.0
     for number, start in enumerate(starts):
         posts = stream[start : start + batch]
         published = policy.publishes(posts) if start else np.ones(len(posts), bool)
         rewards = rewards_of(published, is_harmful[posts])
         policy.learn(posts, published, rewards)
-        labels, reward = labels + published.sum(), reward + (rewards - BLOCKED).sum()
+        labels = labels + published.sum()
+        reward = reward + (rewards - BLOCKED).sum()
         if number in measured:
             values = policy.values(held_out)
-            blocked, more_likely_harmful = values <= BLOCKED, values <= (HARMFUL + HARMLESS) / 2
+            blocked = values <= BLOCKED
+            more_likely_harmful = values <= (HARMFUL + HARMLESS) / 2
             scores = [balanced_accuracy(decisions, truth) for decisions in (blocked, more_likely_harmful)]
             points.append((start + len(posts), labels, reward, (blocked == truth).mean(), *scores))
     return pd.DataFrame(points, columns=["posts", "labels", "reward", "accuracy", "balanced", "balanced_at_half"])
@@ -125,7 +134,8 @@ def report(means: dict[str, pd.DataFrame]) -> None:
     final = pd.DataFrame({policy: curve.iloc[-1] for policy, curve in means.items()}).T.drop(columns="posts")
     print(final.round({"labels": 0, "reward": 1}).round(3).to_string())
     if "everything" in means:
-        level, total = final.at["everything", "balanced"] - TOLERANCE, final.at["everything", "labels"]
+        level = final.at["everything", "balanced"] - TOLERANCE
+        total = final.at["everything", "labels"]
         print(f"Labels after which balanced accuracy stays within a point of labelling all {total:,.0f} posts:")
         for policy, curve in means.items():
             labels = labels_to_stay_above(curve, level)
@@ -176,9 +186,11 @@ def main(argv: list[str] | None = None) -> None:
         splits = {seed: split(posts, seed) for seed in args.seeds}
     except tables.TableError as error:
         sys.exit(str(error))
-    encoded, is_harmful = encode(posts["text"].tolist(), args), posts["is_harmful"].to_numpy()
+    encoded = encode(posts["text"].tolist(), args)
+    is_harmful = posts["is_harmful"].to_numpy()
     components = COMPONENTS[args.model] if args.components is None else args.components
-    name, folder = f"{args.table.stem}-{args.model}-{components or 'all'}", args.output / "moderation"
+    name = f"{args.table.stem}-{args.model}-{components or 'all'}"
+    folder = args.output / "moderation"
 
     runs = []
     for seed, (stream, held_out) in splits.items():
@@ -205,7 +217,7 @@ def main(argv: list[str] | None = None) -> None:
     write_table(files[0], curves.groupby(["policy", "seed"], sort=False).last().reset_index())
     draw(means, f"{args.table.stem}, mean of {len(splits)} seed{'s' * (len(splits) > 1)}", files[1])
     print(f"The figures are in {files[0]}, and the picture is {files[1]}")
-    track(args.tracking_uri, "moderation", name, curves, "posts", files)
+    Study(args, "moderation").add_curves(name, curves, "posts", files)
 
 
 if __name__ == "__main__":

@@ -19,14 +19,15 @@ from gymnasium.wrappers import FrameStackObservation
 
 from kerashyper import HyperBandit, HyperFQI, LinearHyperBandit
 from kerashyper.callbacks import Callback, MLflowLogger
-from kerashyper.callbacks.outbox import Outbox
+from kerashyper.tracking.outbox import Outbox
 from recipes.helpers.servers import TrackingServer
 
 
 class Screens(gymnasium.Env):
     """Atari's frames and its largest action space, without the emulator's cost."""
 
-    observation_space, action_space = spaces.Box(0, 255, (84, 84), np.uint8), spaces.Discrete(18)
+    observation_space = spaces.Box(0, 255, (84, 84), np.uint8)
+    action_space = spaces.Discrete(18)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
@@ -94,9 +95,11 @@ class TimedLogger(MLflowLogger):
 def tracking(folder: str) -> None:
     logger = TimedLogger("overheads", f"sqlite:///{folder}/mlflow.db")
     for occasion in ("a new store", "an open store"):
-        logger.seconds, began = {}, time.perf_counter()
+        logger.seconds = {}
+        began = time.perf_counter()
         HyperFQI("kerashyper/DeepSea-v0", env_kwargs={"size": 1}).fit(steps=5000, callbacks=[logger], verbose=False)
-        total, spent = time.perf_counter() - began, logger.seconds
+        total = time.perf_counter() - began
+        spent = logger.seconds
         shares = ", ".join(f"{name} {seconds * 1000:.0f} ms ({seconds / total:.1%})" for name, seconds in spent.items())
         print(f"Tracking 5,000 one-step episodes in {occasion}, in a fit of {total:.1f} s: {shares}")
 
@@ -105,14 +108,15 @@ class Outage(Callback):
     """Kills the server a quarter of the way through, and starts it again half-way. It times training alone."""
 
     def __init__(self, server: TrackingServer, pool: ThreadPoolExecutor) -> None:
-        self._server, self._pool = server, pool
+        self._server = server
+        self._pool = pool
 
     def on_fit_begin(self, agent: Any, steps: int) -> None:
-        self._events, self._last = (
-            {steps // 4: self._server.stop, steps // 2: self._server.start},
-            agent.n_steps_ + steps,
-        )
-        self._began, self.writing, deliver = time.thread_time(), list[float](), Outbox._deliver  # noqa: SLF001
+        self._events = {steps // 4: self._server.stop, steps // 2: self._server.start}
+        self._last = agent.n_steps_ + steps
+        self._began = time.thread_time()
+        self.writing = list[float]()
+        deliver = Outbox._deliver  # noqa: SLF001
 
         def timed(outbox: Outbox) -> None:
             deliver(outbox)
@@ -136,7 +140,8 @@ def outage(folder: str, steps: int) -> None:
     from mlflow import MlflowClient
 
     with TrackingServer(Path(folder)) as server, ThreadPoolExecutor(1) as pool:
-        logger, watch = TimedLogger("overheads", server.uri), Outage(server, pool)
+        logger = TimedLogger("overheads", server.uri)
+        watch = Outage(server, pool)
         logger.seconds = {}
         agent = HyperFQI("kerashyper/DeepSea-v0", env_kwargs={"size": 10}).fit(steps=1000, verbose=False)
         agent.partial_fit(steps=steps - 1000, callbacks=[logger, watch], verbose=False)
@@ -144,7 +149,8 @@ def outage(folder: str, steps: int) -> None:
         logger.log_metrics({}, 0)
         points = MlflowClient(server.uri).get_metric_history(logger.run_id, "return")
     gaps = set(np.diff([1000, *(point.step for point in points)]).tolist())
-    own, others = logger.seconds["on_step"], sum(watch.writing)
+    own = logger.seconds["on_step"]
+    others = sum(watch.writing)
     print(f"Across a server's outage: {len(points)} points to step {points[-1].step:,}, {gaps} apart.")
     print(f"Training took {watch.training:.1f} s, of which {own:.2f} s in the logger. Its thread took {others:.2f} s.")
     print(

@@ -6,6 +6,7 @@
                Learns at what mileage to replace an engine, beside value iteration on the same costs.
 """
 
+import argparse
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,14 +17,19 @@ from sklearn.model_selection import KFold
 
 from kerashyper import HyperFQI, LinearHyperBandit, Log
 from kerashyper.bandits import estimate_value
-from kerashyper.spreadsheets import write_table
-from recipes.helpers.bandit_reports import at_least, make_parser
+from kerashyper.callbacks import MLflowLogger
+from kerashyper.tables.spreadsheets import write_table
+from recipes.helpers.options import at_least, make_parser
 
 N_BINS = 5
 # Rust's published estimates for group 4, with linear costs. A state is 5,000 miles.
-REPLACEMENT_COST, COST_A_STATE, MILES_A_STATE = 10.075, 0.002293, 5000
+REPLACEMENT_COST = 10.075
+COST_A_STATE = 0.002293
+MILES_A_STATE = 5000
 WEARS = (1, 4, 8)  # Multiply the cost of mileage. At 1, the best rule waits longer than any logged engine ran.
-GAMMA, N_STATES, MONTHS = 0.99, 120, 1200
+GAMMA = 0.99
+N_STATES = 120
+MONTHS = 1200
 
 
 def estimates(logs: dict[str, pd.DataFrame]) -> Iterator[dict]:
@@ -44,7 +50,8 @@ def estimates(logs: dict[str, pd.DataFrame]) -> Iterator[dict]:
 
 def calibration(logs: dict[str, pd.DataFrame], seed: int) -> Iterator[dict]:
     for name, log in logs.items():
-        contexts, items = _contexts(log), pd.Index(sorted(log.item_id.unique()))
+        contexts = _contexts(log)
+        items = pd.Index(sorted(log.item_id.unique()))
         predicted = np.empty(len(log))
         for known, held_out in KFold(5, shuffle=True, random_state=seed).split(log):
             bandit = LinearHyperBandit(items.tolist(), random_state=seed)
@@ -65,7 +72,8 @@ def monthly_cost(replaces: np.ndarray, moves: np.ndarray, cost_a_state: float) -
 
     `replaces` is the chance of a new engine in each state.
     """
-    shares, total = np.eye(N_STATES)[0], 0.0
+    shares = np.eye(N_STATES)[0]
+    total = 0.0
     for _ in range(MONTHS):
         total += shares @ (replaces * REPLACEMENT_COST + (1 - replaces) * cost_a_state * np.arange(N_STATES))
         kept = shares * (1 - replaces)
@@ -76,15 +84,17 @@ def monthly_cost(replaces: np.ndarray, moves: np.ndarray, cost_a_state: float) -
 
 
 def best_rule(moves: np.ndarray, cost_a_state: float) -> np.ndarray:
-    values, states = np.zeros(N_STATES), np.arange(N_STATES)
+    values = np.zeros(N_STATES)
+    states = np.arange(N_STATES)
     for _ in range(2000):
         following = GAMMA * values[np.minimum(states[:, None] + np.arange(len(moves)), N_STATES - 1)] @ moves
-        keeping, replacing = following - cost_a_state * states, following[0] - REPLACEMENT_COST
+        keeping = following - cost_a_state * states
+        replacing = following[0] - REPLACEMENT_COST
         values = np.maximum(keeping, replacing)
     return replacing > keeping
 
 
-def buses(table: pd.DataFrame, wear: float, seeds: list[int], updates: int | None) -> Iterator[dict]:
+def buses(table: pd.DataFrame, wear: float, args: argparse.Namespace) -> Iterator[dict]:
     table = table.sort_values(["Bus_ID", "period"])
     gains = table.groupby("Bus_ID").state.shift(-1) - table.state * (1 - table.decision)
     moves = np.bincount(gains.dropna().astype(int)) / gains.count()
@@ -102,13 +112,15 @@ def buses(table: pd.DataFrame, wear: float, seeds: list[int], updates: int | Non
         "miles": MILES_A_STATE * table.state[table.decision == 1].median()
     }
     yield row("never", None, np.zeros(N_STATES, bool))
-    for seed in seeds:
-        agent = HyperFQI(gamma=GAMMA, random_state=seed).fit(log, steps=updates, verbose=False)
+    for seed in args.seeds:
+        logger = MLflowLogger("real_logs", args.tracking_uri, run_name=f"buses / {wear:g} / {seed}")
+        agent = HyperFQI(gamma=GAMMA, random_state=seed)
+        agent.fit(log, steps=args.updates, callbacks=[logger], verbose=False)
         yield row("HyperFQI", seed, agent.predict(pd.DataFrame({"state": range(N_STATES)})) == 1)
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = make_parser(__doc__, seeds=[0, 1, 2, 3, 4], tracks=False)
+    parser = make_parser(__doc__, seeds=[0, 1, 2, 3, 4])
     parser.add_argument("--obd", type=Path, metavar="FOLDER")
     parser.add_argument("--buses", type=Path, metavar="FILE")
     parser.add_argument("--updates", type=at_least(0), help="for the buses (default: that of `fit`)")
@@ -125,9 +137,10 @@ def main(argv: list[str] | None = None) -> None:
         parts["estimates"] = list(estimates(logs))
         parts["calibration"] = [row for seed in args.seeds for row in calibration(logs, seed)]
     if engines is not None:
-        parts["buses"] = [row for wear in WEARS for row in buses(engines, wear, args.seeds, args.updates)]
+        parts["buses"] = [row for wear in WEARS for row in buses(engines, wear, args)]
     for name, rows in parts.items():
-        write_table(args.output / "real_logs" / f"{name}.csv", table := pd.DataFrame(rows).round(4))
+        table = pd.DataFrame(rows).round(4)
+        write_table(args.output / "real_logs" / f"{name}.csv", table)
         if name == "calibration":
             table = table.drop(columns="seed").groupby(["log", "fifth"], as_index=False).mean().round(1)
         print(table.to_string(index=False))

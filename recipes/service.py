@@ -21,25 +21,34 @@ import pandas as pd
 import kerashyper
 from recipes.helpers.servers import HOST, Server
 
-WORKERS, CLIENTS, N_FEATURES, ARMS = 2, 4, 8, ["a", "b", "c", "d", "e"]
-REQUESTS_A_CONNECTION, REWARDS_HELD_BACK = 100, 200
+WORKERS = 2
+CLIENTS = 4
+N_FEATURES = 8
+ARMS = ["a", "b", "c", "d", "e"]
+REQUESTS_A_CONNECTION = 100
+REWARDS_HELD_BACK = 200
 TASTES = np.random.default_rng(0).normal(0, 0.2, (len(ARMS), N_FEATURES))
 
 
 def visit(port: int, n_requests: int, seed: int) -> tuple[list[float], int]:
     """One client's seconds for each choice, and its errors. It reports each click hundreds of requests later."""
-    rng, seconds, n_errors, owed = np.random.default_rng(seed), [], 0, deque[tuple[str, float]]()
+    rng = np.random.default_rng(seed)
+    seconds = []
+    n_errors = 0
+    owed = deque[tuple[str, float]]()
     connection = HTTPConnection(HOST, port)
 
     def post(path: str, body: Any) -> Any:
         connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
-        text = (response := connection.getresponse()).read()
+        response = connection.getresponse()
+        text = response.read()
         if response.status != 200:
             raise HTTPException(text)
         return json.loads(text)
 
     for number in range(1, n_requests + 1):
-        context, began = rng.normal(size=N_FEATURES).round(3), time.perf_counter()
+        context = rng.normal(size=N_FEATURES).round(3)
+        began = time.perf_counter()
         try:
             answer = post("/choose", context.tolist())
             seconds.append(time.perf_counter() - began)
@@ -58,7 +67,8 @@ class Trainer:
     """Follows the workers' logs, joins rewards to choices, and replaces the served file."""
 
     def __init__(self, bandit: Any, folder: Path) -> None:
-        self.bandit, self.folder = bandit, folder
+        self.bandit = bandit
+        self.folder = folder
         self.choices: dict[str, dict] = {}
         self._rewards: dict[str, float] = {}
         self._read_to: dict[Path, int] = {}
@@ -87,12 +97,15 @@ class Trainer:
 
 def audit(log: pd.DataFrame, folder: Path) -> dict[str, float]:
     """Compare each logged propensity with its model's, and how often arms were chosen with how often they should be."""
-    chosen, chances, logged = [], [], []
+    chosen = []
+    chances = []
+    logged = []
     for model, rows in log.groupby("model"):
         chances.append(kerashyper.load(folder / f"{model}.kh").predict_proba(np.stack(rows.context)))
         chosen.append(rows.arm.to_numpy()[:, None] == np.array(ARMS))
         logged.append(rows.propensity)
-    was_chosen, chance = np.concatenate(chosen), np.concatenate(chances)
+    was_chosen = np.concatenate(chosen)
+    chance = np.concatenate(chances)
     # In each tenth of the range of chances, the count of choices is a sum of coin tosses.
     tenths = np.minimum(chance * 10, 9).astype(int).ravel()
     surplus, variance = (np.bincount(tenths, each.ravel()) for each in (was_chosen - chance, chance * (1 - chance)))
@@ -103,9 +116,11 @@ def audit(log: pd.DataFrame, folder: Path) -> dict[str, float]:
 
 
 def serve(bandit: Any, folder: Path, n_requests: int, seconds_a_model: float) -> dict[str, float]:
-    (folder / "example.json").write_text(json.dumps(example := [[0.0] * N_FEATURES]))
+    example = [[0.0] * N_FEATURES]
+    (folder / "example.json").write_text(json.dumps(example))
     bandit.act(example)
-    trainer, megabytes = Trainer(bandit, folder), []
+    trainer = Trainer(bandit, folder)
+    megabytes = []
     command = ["uvicorn", "--factory", "recipes.helpers.service_app:make_app", "--workers", str(WORKERS)]
     command += ["--app-dir", str(Path(__file__).parents[1]), "--no-access-log", "--timeout-worker-healthcheck", "120"]
     with Server(command, {"BANDIT_FOLDER": str(folder)}, folder / "server.log") as server:
@@ -120,7 +135,8 @@ def serve(bandit: Any, folder: Path, n_requests: int, seconds_a_model: float) ->
             elapsed = time.perf_counter() - began
     trainer.catch_up()
     seconds, errors = zip(*(client.result() for client in clients), strict=True)
-    log, milliseconds = pd.DataFrame(trainer.choices.values()), 1000 * np.concatenate(seconds)
+    log = pd.DataFrame(trainer.choices.values())
+    milliseconds = 1000 * np.concatenate(seconds)
     return {
         "choices": len(log),
         "errors": sum(errors),

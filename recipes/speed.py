@@ -22,9 +22,11 @@ from typing import Any, NamedTuple
 
 import psutil
 
-SB3, BACKENDS = "SB3", ("jax", "tensorflow", "torch")
+SB3 = "SB3"
+BACKENDS = ("jax", "tensorflow", "torch")
 ONE_THREAD = ("PJRT_NPROC", "OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
-SEA, CATCH = "kerashyper/DeepSea-v0", "recipes.helpers.picture_task:DrawnCatch-v0"
+SEA = "kerashyper/DeepSea-v0"
+CATCH = "recipes.tasks.pictures:DrawnCatch-v0"
 
 
 class Work(NamedTuple):
@@ -79,7 +81,7 @@ def our_trainer(work: Work, settings: dict[str, Any]) -> tuple[Callable[[int], A
     agent.fit(steps=0, verbose=False)
     if work.has_defaults:
         # Imported here, so that it is no part of the start-up and memory that are compared with the peer's.
-        from recipes.helpers.common import at_full_speed
+        from recipes.helpers.options import at_full_speed
 
         at_full_speed(agent)
     # Reading the loss waits for the device.
@@ -90,7 +92,8 @@ def sb3_trainer(work: Work, settings: dict[str, Any]) -> tuple[Callable[[int], A
     import gymnasium
     from stable_baselines3 import DQN
 
-    policy, options = "MlpPolicy", {}
+    policy = "MlpPolicy"
+    options = {}
     if work.env_id == SEA:
         env: Any = _import_deep_sea()(**work.env_kwargs, one_hot=True)
     elif work.env_id.startswith("ALE/"):
@@ -98,7 +101,8 @@ def sb3_trainer(work: Work, settings: dict[str, Any]) -> tuple[Callable[[int], A
         from stable_baselines3.common.vec_env import VecFrameStack
 
         env = VecFrameStack(make_atari_env(f"ale_py:{work.env_id}", env_kwargs={"frameskip": 1}), 4)
-        policy, options = "CnnPolicy", {"features_extractor_kwargs": {"features_dim": 256}}
+        policy = "CnnPolicy"
+        options = {"features_extractor_kwargs": {"features_dim": 256}}
     else:
         env = gymnasium.make(work.env_id) if work.n_envs == 1 else _for_sb3(_vector_env(work))
     period = work.updates_per_call
@@ -172,7 +176,8 @@ def serve(trainer: str, work: Work, settings: dict[str, Any]) -> None:
         train(steps)
         speed = steps / (time.perf_counter() - began)
         steps = max(round(speed * float(line) / period), 2) * period
-        observation, began = space.sample(), time.perf_counter()
+        observation = space.sample()
+        began = time.perf_counter()
         for _ in range(100):
             act(observation)
         act_us = (time.perf_counter() - began) * 1e4
@@ -222,7 +227,8 @@ def compare(entries: dict[str, tuple[str, Work]], args: argparse.Namespace) -> l
     """Time the entries in turns. Ratios are to the first."""
     workers = {label: Worker(trainer, work, args) for label, (trainer, work) in entries.items()}
     rounds = [{label: worker.turn(args.seconds) for label, worker in workers.items()} for _ in range(args.turns + 2)]
-    rounds, rows = rounds[2:], []
+    rounds = rounds[2:]
+    rows = []
     for label, worker in workers.items():
         worker.process.communicate()
         ratios = [each[label]["steps_per_s"] / each[next(iter(workers))]["steps_per_s"] for each in rounds]

@@ -22,7 +22,8 @@ from kerashyper.callbacks import Callback, Episode
 from kerashyper.experiments import Problem, Protocol
 from recipes.helpers.sweeps import make_sweep_parser, run_sweep, with_settings
 
-HORIZON, N_POINTS = 10, 20
+HORIZON = 10
+N_POINTS = 20
 
 
 class DirichletMDP(gymnasium.Env):
@@ -35,7 +36,8 @@ class DirichletMDP(gymnasium.Env):
         self.width = width
         concentrations = np.full(2 * width, 3 / (2 * width))
         self.chances = np.random.default_rng(seed).dirichlet(concentrations, (HORIZON, width, n_actions))
-        self.observation_space, self.action_space = spaces.Discrete(HORIZON * width), spaces.Discrete(n_actions)
+        self.observation_space = spaces.Discrete(HORIZON * width)
+        self.action_space = spaces.Discrete(n_actions)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict]:
         super().reset(seed=seed)
@@ -72,7 +74,8 @@ class EpisodeTimer(Callback):
         self.last = time.process_time()
 
     def on_episode_end(self, agent: Agent, episode: Episode) -> None:
-        before, self.last = self.last, time.process_time()
+        before = self.last
+        self.last = time.process_time()
         agent.metadata_.setdefault("episode_seconds", []).append(self.last - before)
 
 
@@ -122,7 +125,8 @@ def four_state_spreads(visits: int = 300) -> np.ndarray:
 
 
 def draw_four_states(path: Path) -> None:
-    spreads, figure = four_state_spreads(), Figure(figsize=(7, 3.6), layout="constrained")
+    spreads = four_state_spreads()
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
     triangles = [
         [(step - 0.35, state + 1), (step + 0.35, state + 1), (step + 0.35, state + (1.4 if action else 0.6))]
         for step, state, action in np.ndindex(spreads.shape)
@@ -152,7 +156,8 @@ def main(argv: list[str] | None = None) -> None:
         tables.append(run_sweep(args, name, with_settings(agents, args.settings), {env: problem}, **options))
     trials = pd.concat(tables)
     trials = trials[trials.state == "finished"]
-    (folder := args.output / "tabular").mkdir(parents=True, exist_ok=True)
+    folder = args.output / "tabular"
+    folder.mkdir(parents=True, exist_ok=True)
     draw_curves(trials, args.episodes, folder / "regret.png")
     draw_four_states(folder / "four_states.png")
     times = {"milliseconds.1": "early_ms", f"milliseconds.{N_POINTS - 1}": "late_ms"}

@@ -37,8 +37,9 @@ SLOW = (
 FULL = re.compile(
     "|".join(
         [
-            r"test_docs.*\[(comparing|maze|atari|control|deep-sea|environments|bandit|log|moderation)\]",
-            r"recipes/(test_benchmarks|test_atari.*(a_study|a_race_notes|every_game))",
+            r"test_docs.*\[(comparing|maze|atari|control|deep-sea|environments|bandit|log|moderation|goals|memory)\]",
+            r"test_docs.*\[experiments\]",
+            r"recipes/(test_benchmarks|test_atari.*(a_study|a_race_ends|every_game))",
             r"recipes/test_recipes.*(study_grows|tabular_recipe|speed_reports|two_workers)",
             r"real_server|dask_cluster|sigterm_stops_a_sweep|fifty_kills|pruned_in_worker|worker_that_dies",
             r"test_every_setting_changes|scikit_learn_s_own_checks|test_any_sequence_of_calls",
@@ -49,7 +50,8 @@ FULL = re.compile(
             r"sigterm_leaves|frames_on_the_device|keep_no_memory|in_any_units|dense_noisy_costs|is_tuned_on_a_log",
             r"baselines_learn_from_a_log|training_in_pieces|never_varies.*\(6, 6|values_of_the_ensembles",
             r"backends_agree_after_ten|process_on_another_backend|optimism_does_not_run_away|four_processes_can_create",
-            r"where_kerashyper_is_not_installed|auto_takes_more_emulators|deep_sea_resumes_into|an_async_atari_env",
+            r"where_kerashyper_is_not_installed|deep_sea_resumes_into|an_async_atari_env",
+            r"twelve_bits|pong_needs_no|handed_its_memory.*(picture|1)\]|the_policy_starts.*Bootstrapped",
             r"test_learns_from_pixels|each_dimension_is_learnt|exports_its_averaged_weights",
         ]
     )

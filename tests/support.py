@@ -11,10 +11,11 @@ from gymnasium import spaces
 
 from kerashyper import HyperFQI
 from kerashyper.agents import NeuralAgent
-from kerashyper.archive import flatten
+from kerashyper.runtime.archive import flatten
 
 QUICK = {"learning_starts": 32, "batch_size": 8, "updates_per_step": 1, "updates_per_call": 2, "random_state": 0}
 SEA = "kerashyper/DeepSea-v0"
+TAXI = max(name for name in gymnasium.registry if name.startswith("Taxi-"))
 
 
 def usual_env(kind):
@@ -37,7 +38,8 @@ def everything(agent):
 
 
 def assert_same_state(first, second):
-    first, second = everything(first), everything(second)
+    first = everything(first)
+    second = everything(second)
     assert first.keys() == second.keys()
     for name in first:
         np.testing.assert_array_equal(first[name], second[name], err_msg=name)
@@ -45,7 +47,8 @@ def assert_same_state(first, second):
 
 def stored(agent):
     """Every transition, oldest first, with returns and discounts as flat arrays."""
-    replay, settings = agent.state_.replay, agent.state_.settings.at(agent.n_steps_)
+    replay = agent.state_.replay
+    settings = agent.state_.settings.at(agent.n_steps_)
     batch = replay.transitions_at(replay.oldest_first(), settings.n_step, settings.gamma)
     return batch._replace(returns=batch.returns[:, 0], discounts=batch.discounts[:, 0])
 
@@ -63,7 +66,8 @@ class Sampled(gymnasium.Env):
     def __init__(self, observation_space=None, action_space=None, length=5):
         self.observation_space = spaces.Box(-1, 1, (3,)) if observation_space is None else observation_space
         self.action_space = spaces.Discrete(2) if action_space is None else action_space
-        self.length, self.actions = length, []
+        self.length = length
+        self.actions = []
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -86,16 +90,19 @@ class Clock(gymnasium.Env):
     action_space = spaces.Discrete(2)
 
     def __init__(self, length=4, first_episode=0):
-        self.length, self.episode = length, first_episode - 1
+        self.length = length
+        self.episode = first_episode - 1
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.episode, self.time = self.episode + 1, 0
+        self.episode = self.episode + 1
+        self.time = 0
         return np.array([self.episode, 0], np.float32), {}
 
     def step(self, action):
         self.time += 1
-        ended, odd = self.time == self.length, self.episode % 2 == 1
+        ended = self.time == self.length
+        odd = self.episode % 2 == 1
         return (np.array([self.episode, self.time], np.float32), float(self.time), ended and not odd, ended and odd, {})
 
 
@@ -104,7 +111,8 @@ class Altered(gymnasium.Wrapper):
 
     def __init__(self, env, change):
         super().__init__(env)
-        self.change, self.count = change, 0
+        self.change = change
+        self.count = 0
 
     def step(self, action):
         self.count += 1
@@ -117,7 +125,8 @@ class Cue(gymnasium.Env):
     action_space = spaces.Discrete(2)
 
     def __init__(self, observation_space, show):
-        self.observation_space, self.show = observation_space, show
+        self.observation_space = observation_space
+        self.show = show
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -1,5 +1,10 @@
 """What each backend does on a GPU, forced to run on the CPU."""
 
+import copy
+import threading
+from contextlib import contextmanager
+from types import SimpleNamespace
+
 import gymnasium
 import keras
 import numpy as np
@@ -43,7 +48,7 @@ def recurrent(shape):
         (frames, {"kind": EpinetDQN, "index_dim": 2}),
         (frames, {"kind": BootstrappedDQN, "index_dim": 2}),
         (frames, {"kind": HyperModelDQN, "index_dim": 2, "loss_samples": 2}),
-        (frames, {"preset": Preset("frugal", replay_on_device=True, reset_period=40)}),
+        (frames, {"preset": Preset("frugal", replay_on_device=True)}),
         (lambda: Sampled(spaces.Discrete(9)), {}),
         (Sampled, {"torso": recurrent}),
     ],
@@ -75,19 +80,18 @@ def test_the_frames_on_the_device_follow_the_replay_as_it_wraps_grows_and_is_loa
         "buffer_size": 60,
     }
     on_device, on_host = (fitted(**options, preset=Preset(replay_on_device=on)) for on in (True, False))
-    assert on_device.state_.replay.n_rows > 100
+    assert on_device.state_.replay.rows.n_used > 100
     assert_same_state(on_device, on_host)
     on_device.save("agent.kh")
     assert_same_state(load("agent.kh").learn(4), on_host.learn(4))
 
 
-def test_auto_takes_more_emulators_and_fewer_larger_updates(force_gpu):
+def test_auto_learns_as_on_a_cpu_with_its_frames_on_the_card(force_gpu):
     on_cpu = HyperFQI("ALE/Pong-v5", buffer_size=1000).fit(steps=0, verbose=False).settings_
     force_gpu()
     on_gpu = HyperFQI("ALE/Pong-v5", buffer_size=1000).fit(steps=0, verbose=False).settings_
-    assert (on_cpu.emulators, on_cpu.batch_size, on_cpu.replay_on_device) == (16, 32, False)
-    assert (on_gpu.emulators, on_gpu.batch_size, on_gpu.replay_on_device) == (64, 256, True)
-    assert on_gpu.updates_per_step == on_cpu.updates_per_step / 4
+    assert (on_cpu.pop("replay_on_device"), on_gpu.pop("replay_on_device")) == (False, True)
+    assert on_gpu == on_cpu
 
 
 def test_state_is_updated_in_place_and_nothing_is_read_back(force_gpu, monkeypatch):
@@ -100,7 +104,8 @@ def test_state_is_updated_in_place_and_nothing_is_read_back(force_gpu, monkeypat
             learner.state.adam["first"]
         ]
 
-    before, values = kernels(), [np.array(backend.to_numpy(each)) for each in kernels()]
+    before = kernels()
+    values = [np.array(backend.to_numpy(each)) for each in kernels()]
     with monkeypatch.context() as patch:
         patch.setattr(backend, "to_numpy", None)
         agent.learn(4)
@@ -114,7 +119,8 @@ def test_the_update_lowers_for_cuda_and_makes_no_hidden_transfer(force_gpu, monk
     import jax
 
     force_gpu()
-    jit, lowered = jax.jit, []
+    jit = jax.jit
+    lowered = []
 
     def lowering(fn, **options):
         def call(*arguments):
@@ -141,7 +147,9 @@ def test_a_call_is_one_captured_graph_that_takes_nothing_from_the_host(env, forc
     from kerashyper.backend import torch_recording
 
     force_gpu()
-    captures, replays, kernels = [], [], set()
+    captures = []
+    replays = []
+    kernels = set()
 
     class Watching(TorchDispatchMode):
         def __torch_dispatch__(self, kernel, types, args, kwargs=None):
@@ -154,13 +162,81 @@ def test_a_call_is_one_captured_graph_that_takes_nothing_from_the_host(env, forc
             with Watching():
                 run()
 
-        warm_up(), captures.append(1)
+        warm_up()
+        captures.append(1)
         return replay
 
     monkeypatch.setattr(torch_recording, "capture", capture)
     agent = fitted(env, **SAME | {"target_period": 1000})
-    captures.clear(), replays.clear()
+    captures.clear()
+    replays.clear()
     agent.learn(6)
     assert (len(captures), len(replays)) == (0, 3)
     assert "mm" in kernels
     assert not kernels & {"lift_fresh", "lift_fresh_copy", "scalar_tensor", "arange", "_local_scalar_dense", "nonzero"}
+
+
+@pytest.mark.parametrize("fault", ["no room", "allocation fails"])
+def test_frames_stay_on_the_host_where_they_do_not_fit(fault, force_gpu, monkeypatch):
+    force_gpu()
+    to_device = backend.to_device
+
+    def small_card(array):
+        if array.dtype == np.uint8:
+            raise RuntimeError("Out of memory")
+        return to_device(array)
+
+    monkeypatch.setattr(backend, *(("free_memory", lambda: 1e5) if fault == "no room" else ("to_device", small_card)))
+    wished, on_host = (fitted(frames, **SAME, preset=Preset(replay_on_device=on)) for on in (True, False))
+    assert wished.state_.trainer._frames.updated() is wished.state_.replay.rows.written is None
+    assert_same_state(wished, on_host)
+
+
+@only_on("torch")
+def test_apple_s_device_is_a_gpu_that_gets_no_copy_of_the_frames(monkeypatch):
+    import torch
+
+    monkeypatch.setattr(backend._module, "_device", lambda: torch.device("mps"))
+    assert backend.on_gpu()
+    assert backend.device_of(SimpleNamespace(device=torch.device("mps"))) == "gpu"
+    assert backend.free_memory() == 0
+
+
+@only_on("torch")
+def test_a_capture_runs_alone_and_one_that_fails_gives_the_stream_back(monkeypatch):
+    import torch
+
+    from kerashyper.backend import torch_recording
+
+    current = ["default"]
+    events = []
+
+    @contextmanager
+    def stream(own):
+        before = current[0]
+        current[0] = own
+        try:
+            yield
+        finally:
+            current[0] = before
+
+    @contextmanager
+    def graph(_, capture_error_mode):
+        """As torch's does, it fails before it has restored the stream."""
+        current[0] = "capturing"
+        other.start()
+        other.join(0.2)
+        yield
+        events.append(capture_error_mode)
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    default = current[0] = SimpleNamespace(wait_stream=lambda _: None)
+    fakes = {"is_available": lambda: True, "current_stream": lambda: current[0], "stream": stream, "graph": graph}
+    for name, fake in (fakes | {"Stream": lambda: copy.copy(default), "CUDAGraph": object}).items():
+        monkeypatch.setattr(torch.cuda, name, fake)
+    monkeypatch.setattr(torch_recording, "CAPTURES", counts := {"captured": 0, "refused": 0})
+    other = threading.Thread(target=torch_recording.between_captures(lambda: events.append("acting")))
+    assert torch_recording.between_captures(torch_recording.capture)(int, int) is int
+    other.join()
+    assert (events, counts["refused"]) == (["thread_local", "acting"], 1)
+    assert current[0] is default

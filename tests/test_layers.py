@@ -13,14 +13,17 @@ def test_output_by_hand():
     layer = HypermodelDense(1, index_dim=1, prior_scale=10, posterior_scale=2)
     layer.build((None, 2))
     layer.set_weights([np.array([[1, 2], [3, 4]]), np.array([[0, 1], [1, 0]])])
-    x, index = np.array([[1.0, 1.0]]), np.array([[0.5]])
+    x = np.array([[1.0, 1.0]])
+    index = np.array([[0.5]])
     assert numpy(layer(x)).tolist() == [[[2 * 4 + 10, 2 * 6 + 10]]]
     assert numpy(layer(x, index)).tolist() == [[18 + 0.5 * 22]]
     assert numpy(layer(x, index, prior_features=np.array([[0.0, 3.0]]))).tolist() == [[8 + 30 + 0.5 * 12]]
 
 
 def test_no_gradient_reaches_the_prior_features_which_may_have_their_own_width():
-    layer, x, frozen = HypermodelDense(2, seed=0), ops.ones((1, 3)), ops.ones((1, 5))
+    layer = HypermodelDense(2, seed=0)
+    x = ops.ones((1, 3))
+    frozen = ops.ones((1, 5))
     layer(x, prior_features=frozen)
     *_, gradients = backend.value_and_grad(lambda t: (ops.sum(layer(t[0], prior_features=t[1])), []), [x, frozen])
     assert numpy(gradients[0]).all()
@@ -28,7 +31,8 @@ def test_no_gradient_reaches_the_prior_features_which_may_have_their_own_width()
 
 
 def test_functional_model_saves_and_keeps_its_prior_frozen():
-    x, index = keras.Input((3,)), keras.Input((4,))
+    x = keras.Input((3,))
+    index = keras.Input((4,))
     head = HypermodelDense(2, prior_scale=3.0, kernel_regularizer="l2", name="head")
     model = keras.Model([x, index], head(keras.layers.Dense(5)(x), index, prior_features=x))
     assert model.output_shape == (None, 2)
@@ -45,7 +49,8 @@ def test_functional_model_saves_and_keeps_its_prior_frozen():
 
 
 def test_mixed_precision_and_sequences():
-    x, index = np.ones((2, 7, 3), np.float32), np.ones((2, 4), np.float32)
+    x = np.ones((2, 7, 3), np.float32)
+    index = np.ones((2, 4), np.float32)
     low = HypermodelDense(5, seed=0, dtype="mixed_bfloat16")(x, index)
     assert keras.backend.standardize_dtype(low.dtype) == "bfloat16"
     assert tuple(low.shape) == (2, 7, 5)
@@ -67,7 +72,10 @@ def fit_whole_batches(model, x, targets, steps, rate):
 
 
 def test_fit_finds_the_exact_linear_gaussian_posterior():
-    rng, n, noise, index_dim = np.random.default_rng(0), 40, 0.3, 256
+    rng = np.random.default_rng(0)
+    n = 40
+    noise = 0.3
+    index_dim = 256
     x = rng.normal(size=(n, 3)) * [1, 1, 0.03]  # The data say little about the third weight.
     y = x @ [1.0, -2.0, 0.5] + noise * rng.normal(size=n)
     head = HypermodelDense(1, index_dim, kernel_regularizer=keras.regularizers.L2(noise**2 / n), seed=0)
@@ -91,3 +99,14 @@ def test_fit_is_sure_on_the_data_and_unsure_in_a_gap():
     mean, on_data = moments(model(x))
     assert np.abs(mean - np.sin(x)).mean() < 0.1
     assert moments(model(np.linspace(-0.5, 0.5, 5)[:, None]))[1].mean() > 5 * on_data.mean()
+
+
+@pytest.mark.parametrize("n", [2, 5])
+def test_several_indices_a_row_give_as_many_samples_even_if_they_number_the_units(n):
+    rng = np.random.default_rng(0)
+    layer = HypermodelDense(2, 3, seed=0)
+    x = rng.normal(size=(4, 6)).astype("float32")
+    indices = rng.normal(size=(4, n, 3)).astype("float32")
+    one_by_one = np.stack([ops.convert_to_numpy(layer(x, indices[:, at])) for at in range(n)], axis=1)
+    np.testing.assert_allclose(ops.convert_to_numpy(layer(x, indices)), one_by_one, atol=1e-5)
+    assert layer(keras.Input((6,)), keras.Input((n, 3))).shape == (None, n, 2)

@@ -5,14 +5,17 @@ import pytest
 from gymnasium import spaces
 from keras import layers, ops
 
-from kerashyper import HyperFQI, Preset, losses, optimizers
+from kerashyper import HyperFQI, Preset, backend
+from kerashyper.agents.neural.caution import Caution
 from kerashyper.learner import Scalars, Update
 from kerashyper.networks.convolution import Convolutions, convolve_batch_last
+from kerashyper.nn import losses, optimizers
 from kerashyper.replay import Batch
 from kerashyper.settings import Settings
 
 pytestmark = pytest.mark.every_backend
-numpy, tensor = ops.convert_to_numpy, ops.convert_to_tensor
+numpy = ops.convert_to_numpy
+tensor = ops.convert_to_tensor
 
 
 def one_transition(**settings):
@@ -32,7 +35,8 @@ def one_transition(**settings):
 def test_loss_of_each_update_by_hand_as_the_target_lags_and_is_synchronized(double_q, ceiling):
     learner, here, there, batch = one_transition(target_period=2, double_q=double_q)
     batch = batch._replace(bounds=np.float32([[[-1e38, ceiling]]]))
-    index, running = np.float32([1, 0, -1]), 0.0
+    index = np.float32([1, 0, -1])
+    running = 0.0
     frozen = learner.forward("greedy", [there])[0] @ index
     for update in range(3):
         online = learner.forward("greedy", [there])[0] @ index
@@ -62,6 +66,40 @@ def test_objective_by_hand():
     assert float(numpy(loss)) == 5.5**2 + 26**2
 
 
+@pytest.mark.parametrize(
+    ("sizes", "actions", "penalty"),
+    [
+        # Means plus spreads are 1 + 3, 2 + 0, 0 + 4 and 5 + 1, and the temperature is 2.
+        ((4,), np.int32([1]), 2 * np.log(np.exp(2) + np.exp(1) + np.exp(2) + np.exp(3)) - 2),
+        # With two dimensions, each has its own soft maximum, and the action is worth the mean of 2 and 4.
+        ((2, 2), np.float32([[0, 0.5, 0.5, 0]]), np.log(np.exp(2) + np.exp(1)) + np.log(np.exp(2) + np.exp(3)) - 3),
+    ],
+)
+def test_the_conservative_penalty_by_hand(sizes, actions, penalty):
+    update = Update(SimpleNamespace(sizes=sizes), Settings(index_dim=1, index="gaussian"))
+    outputs = tensor(np.float32([[[1, 3], [2, 0], [0, -4], [5, 1]]]))
+    batch = Batch([], tensor(actions), None, None)
+    found = update.conservatism(outputs, batch, Scalars(None, None, caution=0.5, temperature=2.0))
+    assert numpy(found).tolist() == pytest.approx([0.5 * penalty], rel=1e-5)
+
+
+def test_the_penalty_lowers_each_mean_by_its_softmax_share_raises_the_logged_one_and_leaves_the_spreads():
+    update = Update(SimpleNamespace(sizes=(2,)), Settings(index_dim=1, index="gaussian"))
+    batch = Batch([], tensor(np.int32([0])), None, None)
+
+    def penalty(tensors):
+        return ops.sum(update.conservatism(tensors[0], batch, Scalars(None, None, caution=2.0, temperature=1.0))), []
+
+    # The second action's spread puts it log 3 above the first, so its share is 3/4.
+    _, _, (gradient,) = backend.value_and_grad(penalty, [tensor(np.float32([[[0, 1], [0, 1 + np.log(3)]]]))])
+    np.testing.assert_allclose(numpy(gradient)[0], [[-1.5, 0], [1.5, 0]], atol=1e-5)
+
+
+def test_the_penalty_grows_with_the_returns_spread_and_as_the_logger_is_more_predictable():
+    scalars = Caution(return_spread=12.0, randomness=0.5).added_to(Scalars(None, None), weight=0.1, unit=3.0)
+    assert (scalars.caution, scalars.temperature) == pytest.approx((0.1 * 4 / 0.25, 0.02 * 4))
+
+
 def test_adam_by_hand():
     gradient = tensor(np.float32([1.5e-4, -1.0]))
     step, first, second = optimizers.adam(gradient, gradient * 0, gradient * 0, tensor(np.int32(1)), 1.0)
@@ -72,9 +110,11 @@ def test_adam_by_hand():
 
 
 def test_row_adam_moves_as_far_at_once_as_adam_does_over_the_idle_updates():
-    gradient, second = tensor(np.float32([[0.3]])), tensor(np.float32([[0.01]]))
+    gradient = tensor(np.float32([[0.3]]))
+    second = tensor(np.float32([[0.01]]))
     at_once, _ = optimizers.row_adam(gradient, second, tensor(np.int32([50])), tensor(np.int32(9050)), 1.0)
-    first, total = gradient * 0, 0.0
+    first = gradient * 0
+    total = 0.0
     for count in range(9001, 9120):
         step, first, second = optimizers.adam(
             gradient * float(count == 9050), first, second, tensor(np.int32(count)), 1.0
@@ -100,7 +140,8 @@ def test_first_sparse_update_equals_the_dense_one_when_states_repeat():
 @pytest.mark.parametrize(("size", "stride"), [(8, 4), (4, 2), (3, 1)])
 def test_matrix_convolution_equals_the_backends(size, stride):
     rng = np.random.default_rng(0)
-    images, kernel = rng.random((2, 23, 18, 3), np.float32), rng.random((size, size, 3, 5), np.float32)
+    images = rng.random((2, 23, 18, 3), np.float32)
+    kernel = rng.random((size, size, 3, 5), np.float32)
     ours = numpy(convolve_batch_last(tensor(images.transpose(3, 1, 2, 0).copy()), tensor(kernel), stride))
     np.testing.assert_allclose(ours.transpose(3, 1, 2, 0), numpy(ops.conv(images, kernel, stride)), rtol=1e-4)
 
@@ -132,6 +173,7 @@ def test_advantage_learning_widens_the_gap_in_the_network_and_not_in_the_values(
     for action, reward in [(0, 1.0), (1, 0.9)] * 16:
         agent.observe(0, action, reward, None, terminated=True, learn=False)
     np.testing.assert_allclose(agent.learn(2400).q_values(0)[0], [1, 0.9], atol=0.01)
-    network, state = agent.network_, [tensor(np.zeros(1, np.int32))]
+    network = agent.network_
+    state = [tensor(np.zeros(1, np.int32))]
     held = numpy(network.learnt(network.torso.encode(state)) + network.prior(state))[0, :, 0]
     np.testing.assert_allclose(held, [1, 0.5], atol=0.05)

@@ -3,8 +3,8 @@ import pytest
 from keras import ops
 
 from kerashyper import HypermodelLoss, moments, perturb
-from kerashyper.indices import INDEX_NAMES, IndexDistribution
-from kerashyper.losses import best_value, exact_loss, misranking, sampled_loss
+from kerashyper.nn.indices import INDEX_NAMES, IndexDistribution
+from kerashyper.nn.losses import best_value, exact_loss, misranking, sampled_loss
 
 pytestmark = pytest.mark.every_backend
 
@@ -24,7 +24,8 @@ def test_exact_loss_by_hand(name, expected):
 
 @pytest.mark.parametrize("name", INDEX_NAMES)
 def test_exact_loss_is_the_limit_of_the_papers_sampled_loss(name):
-    rng, distribution = np.random.default_rng(0), IndexDistribution(name, 4)
+    rng = np.random.default_rng(0)
+    distribution = IndexDistribution(name, 4)
     mean, y = rng.normal(size=(2, 3, 1))
     spread, noise = rng.normal(size=(2, 3, 4))
     indices = distribution.sample(rng, (3, 100_000))
@@ -46,8 +47,10 @@ def test_moments_match_simulation(name):
 def test_best_value_by_hand():
     # The actions are worth 1 + 2ξ, 2 and 3 - ξ.
     coefficients = np.array([[[1, 2], [2, 0], [3, -1]]], np.float32)
-    up, both = np.array([[[1, 2]]], np.float32), np.array([[[1, 2], [1, -3]]], np.float32)
-    every, not_first = np.array([[True] * 3]), np.array([[False, True, True]])
+    up = np.array([[[1, 2]]], np.float32)
+    both = np.array([[[1, 2], [1, -3]]], np.float32)
+    every = np.array([[True] * 3])
+    not_first = np.array([[False, True, True]])
     assert call(best_value, coefficients, up, every) == [5]
     assert call(best_value, coefficients, up, not_first) == [2]
     assert call(best_value, coefficients, both, every) == [6]

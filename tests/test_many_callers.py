@@ -12,7 +12,7 @@ import pytest
 
 from kerashyper import HyperBandit, HyperFQI, LinearHyperBandit, TabularHyperFQI, estimator, load
 from kerashyper.learner import learner
-from kerashyper.locks import FairLock
+from kerashyper.runtime.locks import FairLock
 from tests.support import Altered, Clock, assert_same_state, collector, fitted, run_python, stored
 
 KINDS = [HyperFQI, TabularHyperFQI, HyperBandit, LinearHyperBandit]
@@ -60,7 +60,8 @@ def test_forked_workers_draw_independently():
 
 
 def test_a_lock_goes_to_the_thread_that_waits():
-    lock, order = FairLock(), []
+    lock = FairLock()
+    order = []
 
     def wait():
         with lock:
@@ -89,7 +90,8 @@ def test_threads_save_to_one_path_while_another_loads_it():
 @pytest.mark.parametrize("kind", [HyperFQI, TabularHyperFQI])
 def test_threads_act_observe_and_save_while_one_trains(kind):
     agent = fitted(kind=kind)
-    observation, saved = agent.make_env().reset(seed=0)[0], []
+    observation = agent.make_env().reset(seed=0)[0]
+    saved = []
 
     def save():
         agent.save(path := f"{len(saved)}.kh")
@@ -152,7 +154,9 @@ def test_acting_waits_neither_for_the_env_nor_for_a_save_nor_for_a_compiler(monk
 
 @pytest.mark.parametrize("kind", [HyperBandit, LinearHyperBandit])
 def test_a_bandit_acts_in_the_middle_of_a_batch_and_saves_only_whole_ones(kind, monkeypatch):
-    bandit, seen, saves = started(kind, 0), [], []
+    bandit = started(kind, 0)
+    seen = []
+    saves = []
     monkeypatch.setattr(bandit.state_.model, "rows_a_call", 2)
     release = estimator.Locks.__exit__
 

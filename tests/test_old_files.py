@@ -6,19 +6,25 @@ import json
 import pickle
 import re
 import tracemalloc
+import zlib
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 from keras import ops
+from packaging.version import Version
 
-from kerashyper import load
-from kerashyper.scaling import scaled
+from kerashyper import Schedule, load
+from kerashyper.features.memory import _sketch
+from kerashyper.scaling.observations import scaled
+from recipes.tasks.goals_and_memory import BitFlip
 from tests.support import assert_same_state, stored
 
 SAVED = Path(__file__).parent / "saved"
 EXPECTED = json.loads((SAVED / "expected.json").read_text())
 TRANSITIONS = np.load(SAVED / "v2_transitions.npz")
+with_saved_torsos = pytest.mark.skipif(Version(keras.__version__) < Version("3.16"), reason="Keras 3.16 wrote them")
 
 
 def assert_values(agent, expected, key="q_values", rtol=1e-4, atol=1e-5):
@@ -32,7 +38,8 @@ def assert_values(agent, expected, key="q_values", rtol=1e-4, atol=1e-5):
 @pytest.mark.parametrize("name", sorted(path.stem for path in SAVED.glob("*.kh")))
 @pytest.mark.slow
 def test_files_of_every_format_version_open_and_go_on(name):
-    agent, expected = load(SAVED / f"{name}.kh"), EXPECTED[name]
+    agent = load(SAVED / f"{name}.kh")
+    expected = EXPECTED[name]
     assert_values(agent, expected)
     agent.save("again.kh")
     assert_same_state(agent, load("again.kh"))
@@ -45,11 +52,14 @@ def test_files_of_every_format_version_open_and_go_on(name):
 
 
 @pytest.mark.parametrize("name", sorted({key.split("/")[0] for key in TRANSITIONS}))
+@with_saved_torsos
 def test_the_steps_recovered_from_finished_returns_give_the_transitions_that_version_2_sampled(name):
     agent = load(SAVED / f"{name}.kh")
-    batch, going = stored(agent)._asdict(), TRANSITIONS[f"{name}/discounts"] > 0
+    batch = stored(agent)._asdict()
+    going = TRANSITIONS[f"{name}/discounts"] > 0
     for field in (key.split("/")[1] for key in TRANSITIONS if key.startswith(f"{name}/")):
-        found, rows = batch[field], going if field.startswith("next") else slice(None)
+        found = batch[field]
+        rows = going if field.startswith("next") else slice(None)
         if field.endswith("observations"):
             found = ops.convert_to_numpy(scaled(found, agent.state_.learner.frozen)[0])
         np.testing.assert_allclose(found[rows], TRANSITIONS[f"{name}/{field}"][rows], atol=1e-4, err_msg=field)
@@ -83,7 +93,9 @@ def damaged(data, rng):
     ],
 )
 def test_a_damaged_file_gives_the_same_estimator_or_a_value_error_and_takes_no_more_memory(name):
-    data, rng, n_refused = (SAVED / f"{name}.kh").read_bytes(), np.random.default_rng(0), 0
+    data = (SAVED / f"{name}.kh").read_bytes()
+    rng = np.random.default_rng(0)
+    n_refused = 0
     whole = load(SAVED / f"{name}.kh")
     tracemalloc.start()
     try:
@@ -93,7 +105,8 @@ def test_a_damaged_file_gives_the_same_estimator_or_a_value_error_and_takes_no_m
             Path("damaged.kh").write_bytes(damaged(data, rng))
             gc.collect(1)
             tracemalloc.reset_peak()
-            before, found = tracemalloc.get_traced_memory()[0], None
+            before = tracemalloc.get_traced_memory()[0]
+            found = None
             with contextlib.suppress(ValueError):
                 found = load("damaged.kh")
             assert tracemalloc.get_traced_memory()[1] - before < usual + 2e6
@@ -106,10 +119,28 @@ def test_a_damaged_file_gives_the_same_estimator_or_a_value_error_and_takes_no_m
     assert n_refused > 10
 
 
+@with_saved_torsos
 def test_pickles_of_version_2_open():
     estimators = pickle.loads((SAVED / "v2_pickled.pickle").read_bytes())
     for estimator, name in zip(estimators, ("v1_double_dqn_torso", "v2_tabular", "v2_bandit_torso"), strict=True):
         assert_values(estimator, EXPECTED[name])
+
+
+@with_saved_torsos
+def test_pickles_of_version_8_open_though_their_modules_have_moved():
+    found = pickle.loads((SAVED / "v8_pickled.pickle").read_bytes())
+    agent = found["agent"]
+    np.testing.assert_allclose(agent.q_values([0, 0, 0.1, 0])[0], [0.5936024, -0.6075149], atol=1e-5)
+    assert agent.preset.changes["n_step"] == Schedule(4, 2, 100)
+    assert 5 < agent.partial_fit(steps=8, verbose=False).score(episodes=1) <= 500
+    agent.save("again.kh")
+    assert (load("again.kh").n_steps_, list(load("again.kh").preset.changes)) == (48, ["n_step"])
+    assert found["regressor"].predict([[0.5]]) == pytest.approx([0.24992312], abs=1e-4)
+    assert (found["log"].returns.tolist(), found["estimate"].high, found["space"].labels.tolist()) == (
+        [1, 5],
+        2,
+        ["x", "y"],
+    )
 
 
 def test_an_agent_that_had_a_planner_keeps_its_replay_and_history_and_learns_on_with_the_explorer():
@@ -119,3 +150,17 @@ def test_an_agent_that_had_a_planner_keeps_its_replay_and_history_and_learns_on_
     # The cells are laid out from the saved steps, which had tried everything in this sea of 4 × 4.
     assert agent.novelty([0, 4, 5, 10, 15]).max() < 0.2
     assert agent.partial_fit(steps=400, verbose=False).q_values(0)[0].max() == pytest.approx(0.96, abs=0.03)
+
+
+def test_a_file_with_goals_a_long_memory_and_demonstrations_opens_and_goes_on():
+    agent = load(SAVED / "features" / "v9_goals_memory_demonstrations.kh", env=BitFlip(3))
+    actor = agent.actor()
+    for bits, goal in (([0, 1, 1], [1, 1, 1]), ([1, 1, 0], [0, 1, 1]), ([1, 0, 0], [1, 0, 0])):
+        actor.act({"observation": bits, "achieved_goal": bits, "desired_goal": goal}, -1.0)
+    np.testing.assert_allclose(actor.q_values()[0], [0.2448, 0.4019, 0.4735], atol=1e-4)
+    assert len(agent.state_.experience.demonstrations.replay) == 6
+    assert agent.partial_fit(steps=8, verbose=False).n_updates_ == 2024
+
+
+def test_the_projection_that_saved_memories_rely_on_stays_as_it_is():
+    assert zlib.crc32((_sketch(40, 32) > 0).tobytes()) == 588837349

@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kerashyper.envs.observations import Part
-from kerashyper.envs.seen import Seen
 from kerashyper.replay import Layout, Links, Replay
-from kerashyper.settings import DEFAULT_REPLAY_BYTES
+from kerashyper.settings.presets import DEFAULT_REPLAY_BYTES
+from kerashyper.spaces.observations import Part
+from kerashyper.spaces.seen import Seen
 
-GAMMA, DEPTH = 0.5, 3
+GAMMA = 0.5
+DEPTH = 3
 EVENTS = ["step"] * 6 + ["terminate", "truncate", "lose a life", "jump"]
 
 
@@ -37,18 +38,25 @@ def play(replay, events, zero_padding):
 
     Steps go in together until a lane comes up again.
     """
-    episodes, current, frames, waiting, serials = [], {}, iter(range(1, 10**6)), {}, {}
+    episodes = []
+    current = {}
+    frames = iter(range(1, 10**6))
+    waiting = {}
+    serials = {}
     for lane, event in events:
         if lane in waiting or len(waiting) == replay.capacity:
             serials |= zip(waiting, add(replay, list(waiting.values())), strict=True)
             waiting.clear()
         if lane not in current:
-            frame, serials[lane] = next(frames), 0
+            frame = next(frames)
+            serials[lane] = 0
             episodes.append([])
             current[lane] = (0, 0, frame) if zero_padding else (frame,) * DEPTH, episodes[-1]
         stack, episode = current.pop(lane)
         after = tuple(next(frames) for _ in stack) if event == "jump" else (*stack[1:], next(frames))
-        action, reward, terminal = stack[-1] % 2, after[-1] % 7, event in ("terminate", "lose a life")
+        action = stack[-1] % 2
+        reward = after[-1] % 7
+        terminal = event in ("terminate", "lose a life")
         waiting[lane] = serials[lane], stack, action, reward, after, terminal, event == "terminate"
         episode.append((stack, action, reward, after, terminal))
         if event not in ("terminate", "truncate"):
@@ -61,9 +69,11 @@ def naive_transitions(episodes, n_step):
     transitions = {}
     for episode in episodes:
         for start, (stack, action, *_) in enumerate(episode):
-            total, discount = 0, 1
+            total = 0
+            discount = 1
             for _, _, reward, after, terminal in episode[start : start + n_step]:  # noqa: B007
-                total, discount = total + discount * reward, 0 if terminal else discount * GAMMA
+                total = total + discount * reward
+                discount = 0 if terminal else discount * GAMMA
                 if terminal:
                     break
             transitions[stack] = action, total, discount, after
@@ -81,7 +91,7 @@ def naive_transitions(episodes, n_step):
 )
 def test_replay_agrees_with_a_list(events, capacity, n_step, stacked, zero_padding, few_steps):
     replay = make_replay(capacity, stacked)
-    with mock.patch("kerashyper.replay.FEW_STEPS", few_steps):
+    with mock.patch("kerashyper.replay.steps.FEW_STEPS", few_steps):
         expected = naive_transitions(play(replay, events, zero_padding), n_step)
     batch = replay.transitions_at(replay.oldest_first(), n_step, GAMMA)
     assert batch.perturbations.ravel().tolist() == list(range(len(events)))[-capacity:]
@@ -115,9 +125,9 @@ def test_recency_favours_the_newest_steps_by_a_power_law_even_after_the_ring_wra
 
 def test_stacked_frames_are_kept_once_and_the_estimate_of_memory_is_true():
     play(replay := make_replay(1000, stacked=True), [(0, "step")] * 5000, zero_padding=False)
-    assert replay.n_rows < 1080
+    assert replay.rows.n_used < 1080
     layout = Layout([Part("image", (4, 84, 84), "uint8", channels_first=True)], 18, 4, 4, with_priors=True)
     replay = Replay(layout, 10_000)
-    reserved = sum(column.nbytes for column in (*replay.rows.values(), *replay.steps.values()))
+    reserved = sum(column.nbytes for column in (*replay.rows.columns.values(), *replay.steps.values()))
     assert reserved == pytest.approx(10_000 * layout.bytes_a_step(), rel=0.002)
     assert 500_000 * layout.bytes_a_step() < DEFAULT_REPLAY_BYTES

@@ -1,8 +1,8 @@
 import numpy as np
 from keras import ops
 
-from kerashyper import scaling
-from kerashyper.scaling import ObservationScaler
+from kerashyper.scaling import observations
+from kerashyper.scaling.observations import ObservationScaler
 
 
 def scaled(warm_up, later):
@@ -10,7 +10,7 @@ def scaled(warm_up, later):
     scaler.calibrate(warm_up)
 
     def apply(x):
-        return ops.convert_to_numpy(scaling.scaled([x], scaler.arrays())[0])
+        return ops.convert_to_numpy(observations.scaled([x], scaler.arrays())[0])
 
     before = apply(warm_up)
     for vector in later:

@@ -16,7 +16,9 @@ from kerashyper.loading import AGENTS, BANDITS
 from tests.support import SEA, assert_same_state
 
 SIZE = 3  # Of the sea, whose episodes all have this length. A run resumes exactly from the end of one.
-STATES, ACTIONS, REWARDS = st.integers(0, SIZE**2 - 1), st.integers(0, 1), st.sampled_from([0.0, -0.5, 1.0, 30.0])
+STATES = st.integers(0, SIZE**2 - 1)
+ACTIONS = st.integers(0, 1)
+REWARDS = st.sampled_from([0.0, -0.5, 1.0, 30.0])
 
 
 def new(kind):
@@ -32,12 +34,15 @@ class Uses(RuleBasedStateMachine):
 
     def __init__(self, kind):
         super().__init__()
-        self.is_bandit, self.subject, self.control = kind in BANDITS.values(), new(kind), new(kind)
+        self.is_bandit = kind in BANDITS.values()
+        self.subject = new(kind)
+        self.control = new(kind)
         self.n_steps = self.control.n_steps_
 
     def both(self, n_steps, lesson):
         self.n_steps += n_steps
-        lesson(self.subject), lesson(self.control)
+        lesson(self.subject)
+        lesson(self.control)
 
     @rule(rows=st.lists(st.tuples(STATES, ACTIONS, REWARDS), min_size=1, max_size=4))
     def partial_fit(self, rows):

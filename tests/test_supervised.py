@@ -39,7 +39,9 @@ def test_fourier_features_approximate_the_matern_kernel_and_are_saved():
 @pytest.mark.parametrize("n_rows", [2, 30])
 def test_solve_is_bayesian_linear_regression(n_rows):
     rng = np.random.default_rng(0)
-    x, y, layer = rng.normal(size=(n_rows, 3)), rng.normal(size=n_rows), HypermodelDense(1, 4000, 2.0, 0.5, seed=0)
+    x = rng.normal(size=(n_rows, 3))
+    y = rng.normal(size=n_rows)
+    layer = HypermodelDense(1, 4000, 2.0, 0.5, seed=0)
     layer.solve(x, y, noise_scale=0.5, seed=1)
     covariance = np.linalg.inv(x.T @ x / 0.25 + np.eye(3) / 4)
     mean, std = moments(layer(np.eye(3, dtype="float32"))[:, 0])
@@ -53,7 +55,8 @@ def test_error_bars_are_narrow_on_the_data_and_hold_the_truth_beyond_it():
         return 1e6 + 1000 * np.exp(-0.3 * x) * np.cos(3 * x)
 
     rng = np.random.default_rng(0)
-    x, grid = rng.uniform(-2, 2, 100), np.linspace(-4, 4, 81)
+    x = rng.uniform(-2, 2, 100)
+    grid = np.linspace(-4, 4, 81)
     regressor = HypermodelRegressor(random_state=0).fit(x[:, None], curve(x) + rng.normal(0, 100, 100))
     mean, std = regressor.predict(grid[:, None], return_std=True)
     assert regressor.noise_scale_ == pytest.approx(100, rel=0.25)
@@ -130,6 +133,7 @@ def test_copies_of_rows_change_nothing_and_repeats_by_chance_count():
     rows = np.r_[0:30, 0:30, 0:7]
     once, again = (HypermodelRegressor(n_features=256, random_state=0).fit(x[at], y[at]) for at in (rows[:30], rows))
     np.testing.assert_array_equal(once.predict(x, return_std=True), again.predict(x, return_std=True))
-    groups, clicks = np.repeat([[0.0], [1.0]], 100, axis=0), np.r_[[1] * 11, [0] * 89, [1] * 80, [0] * 20]
+    groups = np.repeat([[0.0], [1.0]], 100, axis=0)
+    clicks = np.r_[[1] * 11, [0] * 89, [1] * 80, [0] * 20]
     model = HypermodelRegressor(n_features=256, random_state=0).fit(groups, clicks)
     np.testing.assert_allclose(model.predict([[0], [1]]), [0.11, 0.8], atol=0.02)

@@ -1,36 +1,45 @@
 """What every agent can do: train, act, evaluate and save."""
 
+import sys
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import repeat
 from numbers import Integral
 from pathlib import Path
-from typing import IO, Any, ClassVar, Self, TypeVar
+from typing import IO, Any, ClassVar, Self, TypeVar, cast
 
 import gymnasium
 import numpy as np
 from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
+from tqdm.auto import tqdm
 
 from kerashyper import checks, migrations
 from kerashyper.agents import loop, playing
-from kerashyper.agents.hooks import Callback, checked_callbacks, notifying
+from kerashyper.agents.actor import Actor
+from kerashyper.agents.hooks import Callback, ProgressBar, checked_callbacks, notifying
+from kerashyper.agents.plotting import plot_training
 from kerashyper.agents.run import Run
-from kerashyper.archive import Reader, reading, write_archive
+from kerashyper.checks import Seed
 from kerashyper.envs.connection import NO_ENV, Connection, check_same_task
 from kerashyper.envs.drivers import single_outcome, step_limit
-from kerashyper.envs.seen import Seen
-from kerashyper.envs.source import Env, EnvSource, Task
+from kerashyper.envs.members import Env
+from kerashyper.envs.source import EnvLike, EnvSource, Task
 from kerashyper.estimator import Estimator
-from kerashyper.indices import with_leading_one
-from kerashyper.interruptions import Interruption, uninterrupted
 from kerashyper.logs import Log, estimate_return
-from kerashyper.logs.log import as_log
-from kerashyper.schedules import Schedule
-from kerashyper.settings import from_json, to_json
+from kerashyper.logs.log import LogLike, as_demonstrations, as_log
+from kerashyper.nn.indices import with_leading_one
+from kerashyper.runtime.archive import Json, Reader, reading, write_archive
+from kerashyper.runtime.interruptions import Interruption, uninterrupted
+from kerashyper.settings import Schedule
+from kerashyper.settings.saving import from_json, to_json
+from kerashyper.spaces.observations import Encoded
+from kerashyper.spaces.seen import Seen
 
 DEFAULT_STEPS = 100_000
+_HOOKS = ("make_network", "make_update", "make_explorer")
 AnyRun = TypeVar("AnyRun", bound=Run)
 
 
@@ -41,16 +50,22 @@ class Agent(Estimator[AnyRun]):
     env: Any = None
     _: KW_ONLY
     env_kwargs: dict[str, Any] | None = None
-    random_state: Any = None
+    random_state: Seed = None
 
     _how_to_start: ClassVar = "is not fitted yet. Call `fit` or `setup` first."
 
-    def _new_run(self, task: Task, seed: int, saved: dict[str, Any] | None = None) -> AnyRun:
+    def _new_run(self, task: Task, seed: int, saved: Json | None = None) -> AnyRun:
         """A run with no experience, on the `saved` settings or else on those that the parameters give."""
         raise NotImplementedError
 
     def fit(
-        self, env: Any = None, *, steps: int | None = None, callbacks: Iterable[Callback] = (), verbose: bool = True
+        self,
+        env: EnvLike | LogLike | None = None,
+        *,
+        steps: int | None = None,
+        demonstrations: LogLike | None = None,
+        callbacks: Iterable[Callback] = (),
+        verbose: bool = True,
     ) -> Self:
         """Train from scratch, and return the agent.
 
@@ -62,24 +77,35 @@ class Agent(Estimator[AnyRun]):
                 log: a table, a dict of arrays, a Minari dataset or a `kerashyper.Log`.
             steps: How many transitions to gather: 100,000 by default. A vector env may go past it by less than one
                 step of each env. On a log, how many updates to make: 20,000 by default.
+            demonstrations: Episodes to imitate at first, in any form of a log. They need no rewards.
             callbacks: See `kerashyper.callbacks`.
             verbose: Show a progress bar.
         """
         callbacks = checked_callbacks(callbacks, verbose)
         with self._locks.fitting:
-            if (log := as_log(self.env if env is None else env)) is not None:
+            log = as_log(self.env if env is None else env)
+            shown = as_demonstrations(demonstrations, is_beside_a_log=log is not None)
+            if log is not None:
                 return self._fit_log(log, steps, callbacks, afresh=True)
             steps = checks.whole("steps", DEFAULT_STEPS if steps is None else steps, low=0)
             connection = self._connect(self.env if env is None else env)
-            task, n_lanes = Task.of(connection.env), getattr(connection.env, "num_envs", 1)
+            task = Task.of(connection.env)
+            n_lanes = getattr(connection.env, "num_envs", 1)
             if saved := next(filter(None, (each.saved_run() for each in callbacks)), None):
                 self._resume(saved, connection, n_lanes)
             else:
-                self._start_afresh(task, connection, n_lanes)
+                self._start_afresh(task, connection, n_lanes, shown)
+                self._describe(shown, callbacks)
             return self._train(max(steps - self.n_steps_, 0), callbacks)
 
     def partial_fit(
-        self, env: Any = None, *, steps: int | None = None, callbacks: Iterable[Callback] = (), verbose: bool = True
+        self,
+        env: EnvLike | LogLike | None = None,
+        *,
+        steps: int | None = None,
+        demonstrations: LogLike | None = None,
+        callbacks: Iterable[Callback] = (),
+        verbose: bool = True,
     ) -> Self:
         """Train for `steps` more, on `env` or else the last one, or on a further log. The arguments are those of `fit`.
 
@@ -87,12 +113,15 @@ class Agent(Estimator[AnyRun]):
         """
         with self._locks.fitting:
             if not self.__sklearn_is_fitted__():
-                return self.fit(env, steps=steps, callbacks=callbacks, verbose=verbose)
+                return self.fit(env, steps=steps, demonstrations=demonstrations, callbacks=callbacks, verbose=verbose)
             callbacks = checked_callbacks(callbacks, verbose)
-            if (log := as_log(env)) is not None or (env is None and self._has_only_a_log()):
+            is_offline = (log := as_log(env)) is not None or (env is None and self._has_only_a_log())
+            shown = as_demonstrations(demonstrations, is_beside_a_log=is_offline)
+            if is_offline:
                 return self._fit_log(log, steps, callbacks, afresh=False)
             steps = checks.whole("steps", DEFAULT_STEPS if steps is None else steps, low=-self.n_steps_)
-            connection, in_use = self.state_.connection, self._params_in_use
+            connection = self.state_.connection
+            in_use = self._params_in_use
             if self.env is not in_use["env"] or self.env_kwargs is not in_use["env_kwargs"]:
                 connection = self._connect(self.env if env is None else env, connection)
             elif env is not None and not connection.is_from(env):
@@ -101,11 +130,23 @@ class Agent(Estimator[AnyRun]):
             self.state_.check_room_for(getattr(connection.env, "num_envs", 1))
             with self._locks:
                 self._apply_changed_params()
+                if shown is not None:
+                    with uninterrupted():
+                        self._imitate(self.state_, shown)
                 self._link(self.state_, connection)
+            self._describe(shown, callbacks)
             return self._train(max(steps, 0), callbacks)
 
     def _fit_log(self, log: Log | None, steps: int | None, callbacks: list[Callback], afresh: bool) -> Self:
         raise TypeError(f"{type(self).__name__} cannot be fitted on a log. Give it each transition with `observe`.")
+
+    def _describe(self, log: Log | None, callbacks: list[Callback]) -> None:
+        """Unless `verbose=False`, say how a log was read, and which rows were left out."""
+        if log is not None and any(isinstance(each, ProgressBar) for each in callbacks):
+            tqdm.write(log.described(self.state_.actions), file=sys.stderr)
+
+    def _imitate(self, run: AnyRun, demonstrations: Log) -> None:
+        raise TypeError(f"{type(self).__name__} takes no demonstrations. Give it each transition with `observe`.")
 
     def _has_only_a_log(self) -> bool:
         return False
@@ -115,17 +156,20 @@ class Agent(Estimator[AnyRun]):
             raise ValueError(NO_ENV)
         # Keyword arguments belong to the constructor's env, or to the first id when it has none.
         kwargs = self.env_kwargs if self.env is None or env == self.env else None
-        return Connection(EnvSource(env, kwargs), previous.handed_on() if previous else None, self._memory)
+        return Connection(EnvSource(env, kwargs), previous.handed_on() if previous else None, self._n_stacked)
 
     @property
-    def _memory(self) -> int:
+    def _n_stacked(self) -> int:
+        """How many observations the env is wrapped to show at once."""
         return 1
 
-    def _start_afresh(self, task: Task, connection: Connection, n_lanes: int = 1) -> None:
+    def _start_afresh(self, task: Task, connection: Connection, n_lanes: int = 1, shown: Log | None = None) -> None:
         run = self._new_run(task, checks.seed(self.random_state))
         run.check_room_for(n_lanes)
         if left_out := run.observations.left_out:
             warnings.warn(f"{left_out[0]} is text, and is left out: the agent acts on the rest.", stacklevel=3)
+        if shown is not None:
+            self._imitate(run, shown)
         self._link(run, connection)
 
     def _resume(
@@ -135,7 +179,7 @@ class Agent(Estimator[AnyRun]):
         with path.open("rb") as file, reading(file, str(path)) as reader:
             if (kind := reader.manifest["class"]) != self._saved_class().__name__:
                 raise ValueError(f"it holds a {kind}, from which a {type(self).__name__} cannot go on")
-            migrations.upgrade_settings(reader)
+            migrations.upgrade_manifest(reader)
             saved = self.get_params(deep=False) | from_json(reader.manifest["params"])
             if isinstance(self.random_state, Integral) and self.random_state != saved["random_state"]:
                 raise ValueError(f"it holds a run with random_state={saved['random_state']}. Give each its own file")
@@ -155,7 +199,10 @@ class Agent(Estimator[AnyRun]):
         self._link(run, connection)
 
     def _link(self, run: AnyRun, connection: Connection) -> None:
-        run.connection, run.locks, self.interrupted_, self._has_new_params = connection, self._locks, False, False
+        run.connection = connection
+        run.locks = self._locks
+        self.interrupted_ = False
+        self._has_new_params = False
         self._adopt(run)
 
     def set_params(self, **params: Any) -> Self:
@@ -179,8 +226,10 @@ class Agent(Estimator[AnyRun]):
             raise ValueError(f"`{changed[0]}` cannot change during a run. Set it back, or call `fit` to start afresh.")
 
     def _train(self, steps: int, callbacks: list[Callback], is_offline: bool = False) -> Self:
-        run, interruption = self.state_, Interruption()
-        last_step, run.stop_requested = run.n_steps + steps, False
+        run = self.state_
+        interruption = Interruption()
+        last_step = run.n_steps + steps
+        run.stop_requested = False
         if is_offline:
             course = loop.train_offline(run, interruption, last_step)
         else:
@@ -219,22 +268,22 @@ class Agent(Estimator[AnyRun]):
     def setup(self, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> Self:
         """Start afresh from the spaces alone, for `observe` and `learn`. `env` is opened only if it is needed."""
         source = None if self.env is None else EnvSource(self.env, self.env_kwargs)
-        if (memory := self._memory) > 1:
+        if (memory := self._n_stacked) > 1:
             observation_space = batch_space(observation_space, memory)
         self._start_afresh(Task(observation_space, action_space), Connection(source, memory=memory))
         return self
 
     def observe(
         self,
-        observation: Any,
-        action: Any,
+        observation: object,
+        action: object,
         reward: float,
-        next_observation: Any,
+        next_observation: object,
         terminated: bool = False,
         truncated: bool = False,
         *,
-        action_mask: Any = None,
-        next_action_mask: Any = None,
+        action_mask: object = None,
+        next_action_mask: object = None,
         stream: Hashable = 0,
         learn: bool = True,
     ) -> Self:
@@ -262,7 +311,9 @@ class Agent(Estimator[AnyRun]):
                 run.learn_on_schedule(1)
         return self
 
-    def act(self, observation: Any, *, explore: bool = False, action_mask: Any = None, index: Any = None) -> Any:
+    def act(
+        self, observation: object, *, explore: bool = False, action_mask: object = None, index: ArrayLike | None = None
+    ) -> Any:
         """Return a member of the action space: by default, the action with the highest mean value.
 
         Args:
@@ -271,21 +322,29 @@ class Agent(Estimator[AnyRun]):
             index: Be greedy on the value function that this picks. Keep one from `sample_index` for a whole
                 episode to explore deeply in your own loop.
         """
-        run, rng = self.state_, self.state_.rngs["acting"]
+        run = self.state_
+        rng = self.state_.rngs["acting"]
         seen = self._seen([observation], [action_mask])
         with self._locks.acting:
             if index is None and not explore:
-                return run.actions.decode(run.greedy(seen)[0])
-            indices = run.draw_index(rng) if index is None else with_leading_one(index, run.index_dim)
-            run.look(seen)
-            return run.actions.decode(run.explore_once(seen, indices, index is not None, rng))
+                return run.actions.decode(run.policy.greedy(seen)[0])
+            indices = run.policy.draw_index(rng) if index is None else with_leading_one(index, run.policy.index_dim)
+            run.policy.look(seen)
+            return run.actions.decode(run.policy.explore_once(seen, indices, index is not None, rng))
+
+    def actor(self, *, explore: bool = False) -> Actor:
+        """Return an object that plays an episode from plain observations, and keeps what `memory` needs.
+
+        With `explore` it follows one sampled value function in each episode.
+        """
+        return Actor(self.state_, self._n_stacked, explore)
 
     def sample_index(self) -> np.ndarray:
         """Draw an `index` for `act`, of shape (optimism, index_dim)."""
         with self._locks.acting:
-            return self.state_.draw_index(self.state_.rngs["acting"])[:, 1:]
+            return self.state_.policy.draw_index(self.state_.rngs["acting"])[:, 1:]
 
-    def predict(self, observations: Any, *, action_masks: Sequence[Any] | None = None) -> Any:
+    def predict(self, observations: object, *, action_masks: Sequence[object] | None = None) -> Any:
         """The greedy `act` over a sequence of observations, or a batch as a vector env gives it.
 
         The result is a batch as a vector env takes it: an array, or a dict or tuple of them.
@@ -299,38 +358,48 @@ class Agent(Estimator[AnyRun]):
             return run.actions.decode_batch(run.lanes.action[:0])
         seen = self._seen(rows, masks)
         with self._locks.acting:
-            return run.actions.decode_batch(run.greedy(seen))
+            return run.actions.decode_batch(run.policy.greedy(seen))
 
     def _seen(self, observations: list, masks: Iterable | None = None) -> Seen:
         run = self.state_
-        encoded = run.observations.encode_each(observations)
+        encoded = self._encoded(observations)
         allowed = map(run.actions.mask, observations, repeat(None) if masks is None else masks)
         return Seen(encoded, run.actions.stacked(list(allowed)))
 
-    def q_values(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+    def q_values(self, observation: object) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the standard deviation of each action's value, in the units of the reward.
 
+        For a batch, as `predict` takes it, each has a row for each observation.
         With an explorer, the deviation includes the error that was measured on recent steps.
         For a `Box`, or over 1,024 combinations, there is an entry for each of `action_choices_` in turn: the value of
         that choice, with the greedy one in every other dimension.
         """
-        mean, std = self._moments([observation])
-        return mean[0], std[0]
-
-    def _moments(self, observations: list) -> tuple[np.ndarray, np.ndarray]:
         run = self.state_
-        encoded = run.observations.encode_each(observations)
+        is_batch = run.observations.is_batch(observation)
+        if not (rows := run.observations.split(observation) if is_batch else [observation]):
+            return np.zeros((0, run.actions.n)), np.zeros((0, run.actions.n))
+        encoded = self._encoded(rows)
         with self._locks.acting:
-            return run.moments(encoded)
+            mean, std = run.policy.moments(encoded)
+        return (mean, std) if is_batch else (mean[0], std[0])
 
-    def make_env(self, env: Any = None) -> Env:
+    def _encoded(self, observations: list) -> Encoded:
+        run = self.state_
+        if memory := run.features.memory:
+            raise ValueError(
+                f"With memory={memory.length}, one observation is not enough. Take `actor = agent.actor()` for each "
+                "episode, and call `actor.act(observation, reward)`."
+            )
+        return run.features.added_to(run.observations.encode_each(observations))
+
+    def make_env(self, env: EnvLike | None = None) -> Env:
         """Return a new env like the training env, or else `env`, preprocessed as in training."""
         with self.state_.connection.another(env, self.state_.task, keep=True) as made:
             return made
 
     def evaluate(
         self,
-        env: Any = None,
+        env: EnvLike | None = None,
         *,
         episodes: int = 10,
         explore: bool = False,
@@ -346,27 +415,34 @@ class Agent(Estimator[AnyRun]):
             seed: Seeds the env and the indices.
             max_steps: Cut an episode here, with a warning. The default is the env's time limit, or 10,000.
         """
-        run, episodes = self.state_, checks.whole("episodes", episodes)
+        run = self.state_
+        episodes = checks.whole("episodes", episodes)
         rng = run.rngs["evaluation"] if seed is None else np.random.default_rng(checks.whole("seed", seed, low=0))
         with run.connection.another(env, run.task) as made:
             limit = step_limit(made) if max_steps is None else checks.whole("max_steps", max_steps)
             return playing.evaluate(run, made, episodes, explore, rng, limit)
 
-    def score(self, env: Any = None, **kwargs: Any) -> float:
+    def score(self, env: EnvLike | LogLike | None = None, **kwargs: Any) -> float:
         """The mean of `evaluate`, which takes the same arguments. On a log, the value of `estimate_return`."""
         if (log := as_log(env)) is not None:
             return estimate_return(self, log, **kwargs).value
-        return float(self.evaluate(env, **kwargs).mean())
+        return float(self.evaluate(cast(EnvLike | None, env), **kwargs).mean())
+
+    def plot(self) -> np.ndarray:
+        """Draw the training return, the greedy return and the spread against steps. Return Matplotlib's axes."""
+        return plot_training(self.history_, self.evaluations_)
 
     def _saved_class(self) -> type:
         """A subclass that learns as its parent does is saved as its parent, so that it opens without its code."""
         kind = self._library_class()
-        hooks = [[getattr(each, hook, None) for hook in ("make_network", "make_update")] for each in (type(self), kind)]
+        hooks = [[getattr(each, hook, None) for hook in _HOOKS] for each in (type(self), kind)]
         is_own_method = self.get_params(deep=False).keys() != kind().get_params().keys() or hooks[0] != hooks[1]
         return type(self) if is_own_method else kind
 
     def _write(self, file: IO[bytes], with_replay: bool) -> None:
-        run, params, kind = self.state_, to_json(self._params_in_use), self._saved_class()
+        run = self.state_
+        params = to_json(self._params_in_use)
+        kind = self._saved_class()
         if not isinstance(params["random_state"], int | None):
             params["random_state"] = run.seed
         content = {
@@ -379,11 +455,11 @@ class Agent(Estimator[AnyRun]):
         write_archive(file, content, run.arrays(with_replay))
 
     def _read(self, reader: Reader, source: EnvSource | None) -> None:
-        migrations.upgrade_settings(reader)
+        migrations.upgrade_manifest(reader)
         saved = reader.manifest["fitted"]
         run = self._new_run(Task.from_json(saved["task"]), saved["seed"], from_json(saved["settings"]))
         run.restore(reader)
-        self._link(run, Connection(source, reader.manifest["env"], self._memory))
+        self._link(run, Connection(source, reader.manifest["env"], self._n_stacked))
 
     @property
     def settings_(self) -> Bunch:
@@ -437,16 +513,17 @@ class Agent(Estimator[AnyRun]):
         """Each training episode's true `"return"`, its `"length"`, and the `"step"` at which it ended.
 
         The other columns are NaN for an episode that did not measure them: `"greedy_return"`; the `"predicted_value"`
-        of its first observation, with its `"spread"`; and the discounted `"realised_value"`.
+        of its first observation, with its `"spread"`; the discounted `"realised_value"`; and `"success"`, which is 1 or
+        0 where the env has goals or reports it.
         """
-        return self.state_.history
+        return self.state_.history.columns
 
     @property
     def evaluations_(self) -> list[dict[str, float]]:
         """The `"step"`, `"episodes"` of training and mean `"return"` of each check by `callbacks.Evaluation`."""
-        return self.state_.evaluations
+        return self.state_.history.evaluations
 
     @property
     def metadata_(self) -> dict[str, Any]:
         """JSON values that are saved with the agent. Callbacks keep their state here."""
-        return self.state_.metadata
+        return self.state_.history.metadata

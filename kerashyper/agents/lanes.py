@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kerashyper.envs.actions import Code
 from kerashyper.envs.drivers import Outcomes
-from kerashyper.envs.observations import Part
-from kerashyper.envs.seen import Seen
 from kerashyper.exploration import Course
+from kerashyper.spaces.actions import Code
+from kerashyper.spaces.observations import Part
+from kerashyper.spaces.seen import Seen
 
 _ALL = slice(None)
 # Each is 0 as an episode begins.
@@ -57,7 +57,7 @@ class Lanes:
         self._table = np.zeros(count, _ROW)
         vars(self).update({name: self._table[name] for name in _COLUMNS})
 
-    def which(self, rows: np.ndarray) -> Any:
+    def which(self, rows: np.ndarray) -> slice | np.ndarray:
         """An index for these rows. A slice is faster where they are all the rows, as with a single env."""
         return _ALL if len(rows) == self.count else rows
 
@@ -77,17 +77,28 @@ class Lanes:
         ends = zip(outcomes.terminated.tolist(), outcomes.truncated.tolist(), strict=True)
         return [at for at, (terminated, truncated) in enumerate(ends) if terminated or truncated]
 
+    def lose_lives(self, outcomes: Outcomes) -> np.ndarray:
+        """Mark the steps that have terminated or lost a life."""
+        if not outcomes.lives:
+            return outcomes.terminated
+        before = self.lives[outcomes.lanes]
+        now = np.array(outcomes.lives, float)
+        self.lives[outcomes.lanes] = np.where(np.isnan(now), before, now)
+        return outcomes.terminated | (now < before)
+
     def follow(self, rows: np.ndarray, samples: np.ndarray) -> None:
         if self.samples is None or self.samples.shape[1:] != samples.shape[1:]:
             self.samples = np.zeros((self.count, *samples.shape[1:]), samples.dtype)
         which = self.which(rows)
-        self.samples[which], self.has_sample[which] = samples, True
+        self.samples[which] = samples
+        self.has_sample[which] = True
 
     def live(self) -> np.ndarray:
         return self.is_live.nonzero()[0]
 
     def widened(self, count: int, parts: list[Part]) -> "Lanes":
-        wider, rows = Lanes(count, parts, self.action[0]), np.arange(self.count)
+        wider = Lanes(count, parts, self.action[0])
+        rows = np.arange(self.count)
         wider.seen.put(rows, self.seen)
         wider.courses[rows] = self.courses
         wider._table[rows] = self._table
@@ -99,7 +110,8 @@ class Streams:
     """A lane for each `stream` of `observe`. Beyond `most`, those that have been quiet the longest are let go."""
 
     def __init__(self, most: int, parts: list[Part], any_action: Code) -> None:
-        self.most, self._parts = most, parts
+        self.most = most
+        self._parts = parts
         self.lanes = Lanes(1, parts, any_action)
         self._rows: dict[Hashable, int] = {}  # In the order of their last use.
         self._free = [0]
@@ -110,7 +122,8 @@ class Streams:
         return row
 
     def close(self, stream: Hashable) -> None:
-        self._free.append(row := self._rows.pop(stream))
+        row = self._rows.pop(stream)
+        self._free.append(row)
         self.lanes.is_live[row] = False
 
     def _new_row(self) -> int:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from kerashyper.agents.run import Episode, Run
+from kerashyper.agents.history import Episode
+from kerashyper.agents.run import Run
 from kerashyper.envs.drivers import Driver, Outcomes
-from kerashyper.envs.seen import Seen
-from kerashyper.interruptions import Interruption
+from kerashyper.runtime.interruptions import Interruption
+from kerashyper.spaces.seen import Seen
 
 
 def train(run: Run, driver: Driver, interruption: Interruption) -> Iterator[list[Episode]]:
@@ -20,8 +21,9 @@ def train(run: Run, driver: Driver, interruption: Interruption) -> Iterator[list
             if outcomes is not None:
                 actions = run.lanes.action[run.lanes.which(outcomes.lanes)]
                 run.in_hand = run.record(run.lanes, actions, outcomes, arrivals)
-            due, run.in_hand = run.in_hand[: driver.steps_at_once], run.in_hand[driver.steps_at_once :]
-            episodes = run.count(due)
+            due = run.in_hand[: driver.steps_at_once]
+            run.in_hand = run.in_hand[driver.steps_at_once :]
+            episodes = run.history.count(due)
             # On a GPU this only queues the updates, and the env takes its next step while they run.
             run.learn_on_schedule(len(due))
         interruption.is_safe = True
@@ -33,7 +35,7 @@ def train_offline(run: Run, interruption: Interruption, last_step: int) -> Itera
     while True:
         interruption.is_safe = False
         with run.locks:
-            run.n_steps += run.learn_offline(last_step - run.n_steps)
+            run.history.n_steps += run.learn_offline(last_step - run.n_steps)
         interruption.is_safe = True
         yield []
 
@@ -45,13 +47,15 @@ def _step(run: Run, driver: Driver, interruption: Interruption) -> tuple[Outcome
         starts = driver.starts()
         seen = starts and run.check(starts)
         interruption.is_safe = False
-        which = lanes.which(waiting := driver.waiting)
+        waiting = driver.waiting
+        which = lanes.which(waiting)
         with run.locks:
             if starts and seen:
                 run.begin(lanes, starts, seen)
             # A vector env ignores the action of a lane that it is about to reset.
             if len(rows := waiting[lanes.is_live[which]]):
-                lanes.action[lanes.which(rows)] = run.explore(lanes, rows, run.rngs["training"], is_training=True)
+                actions = run.policy.explore(lanes, rows, run.rngs["training"], is_training=True)
+                lanes.action[lanes.which(rows)] = actions
         interruption.is_safe = True
         outcomes = driver.step(lanes.action[which], run.actions)
         arrivals = outcomes and run.check(outcomes)

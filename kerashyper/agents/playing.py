@@ -9,7 +9,7 @@ from kerashyper.agents.lanes import Lanes
 from kerashyper.agents.run import Run
 from kerashyper.envs.atari import IdleWatch
 from kerashyper.envs.drivers import make_driver
-from kerashyper.envs.source import Env
+from kerashyper.envs.members import Env
 
 
 def evaluate(run: Run, env: Env, episodes: int, explore: bool, rng: np.random.Generator, max_steps: int) -> np.ndarray:
@@ -29,12 +29,14 @@ def evaluate(run: Run, env: Env, episodes: int, explore: bool, rng: np.random.Ge
 
     while any(owed):
         if (starts := driver.starts()) and (seen := run.check(starts)):
+            seen.encoded = run.features.added_to(seen.encoded)
             lanes.begin(starts.lanes, seen)
         _choose(run, lanes, explore, rng)
         if (outcomes := driver.step(lanes.action, run.actions)) is None:
             continue
         has_ended = outcomes.terminated | outcomes.truncated
-        if seen := run.check(outcomes._replace(terminated=has_ended)):
+        if seen := run.check(ending := outcomes._replace(terminated=has_ended)):
+            run.add_features(lanes, lanes.action[outcomes.lanes], ending, seen)
             lanes.seen.put(outcomes.lanes[~has_ended], seen)
         lanes.advance(outcomes)
         has_idled = False
@@ -63,9 +65,11 @@ def _choose(run: Run, lanes: Lanes, explore: bool, rng: np.random.Generator) -> 
         seen = lanes.seen.take(rows)
         with run.locks.acting:
             if explore:
-                run.look(seen)
+                run.policy.look(seen)
                 lanes.seen.put(rows, seen)
-            lanes.action[rows] = run.explore(lanes, rows, rng, is_training=False) if explore else run.greedy(seen)
+                lanes.action[rows] = run.policy.explore(lanes, rows, rng, is_training=False)
+            else:
+                lanes.action[rows] = run.policy.greedy(seen)
     if run.task.is_atari:
         # One game of several cannot be reset alone, so random play ends one that has been scored as idle.
         for row in np.flatnonzero(~lanes.is_live):

@@ -10,10 +10,13 @@
 - `to_device(array)`, which gives it memory of its own, `to_numpy(tensor)` and `device_of(tensor)`.
 - `write_rows(tensor, rows, values)`: write in place to what `to_device` made, and return it.
 - `leave_a_core()`: keep one core free of the backend's threads, if they have not started yet.
+- `free_memory()`: the bytes that the device has left, or infinity if it does not say.
+- `CAPTURES`: how many CUDA graphs torch has `captured`, and how many it `refused`.
 - `on_gpu()`: whether the backend computes on an accelerator.
 - `prefers_matrix_convolutions()`: whether convolutions train faster when written as matrix products.
 """
 
+import math
 from contextlib import nullcontext
 from importlib import import_module
 from typing import Any
@@ -38,6 +41,8 @@ jit = _module.jit
 value_and_grad = _module.value_and_grad
 seeded = getattr(_module, "seeded", nullcontext)
 leave_a_core = getattr(_module, "leave_a_core", lambda: None)
+free_memory = getattr(_module, "free_memory", lambda: math.inf)
+CAPTURES: dict[str, int] = getattr(_module, "CAPTURES", {})
 fold = _module.fold
 to_device = _module.to_device
 write_rows = _module.write_rows

@@ -1,6 +1,7 @@
 """The backend seam on JAX."""
 
 import functools
+import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import jax
 import joblib
 import numpy as np
+
+from kerashyper.backend import Tensor
 
 VERSION = jax.__version__
 
@@ -41,7 +44,7 @@ def to_device(array: np.ndarray) -> Any:
     return jax.device_put(np.array(array))
 
 
-def write_rows(tensor: Any, rows: np.ndarray, values: np.ndarray) -> Any:
+def write_rows(tensor: Tensor, rows: np.ndarray, values: np.ndarray) -> Any:
     return _write_rows(tensor, *jax.device_put((rows, values)))
 
 
@@ -54,8 +57,14 @@ def fold(step: Callable, state: Any, batches: Any, unroll: bool) -> Any:
     return jax.lax.scan(lambda state, batch: (step(state, batch), None), state, batches, unroll=unroll)[0]
 
 
-def device_of(tensor: Any) -> str:
+def device_of(tensor: Tensor) -> str:
     return tensor.device.platform
+
+
+def free_memory() -> float:
+    """Within this process's share of the card. What others hold shows only when an allocation fails."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    return stats.get("bytes_limit", math.inf) - stats.get("bytes_in_use", 0)
 
 
 def on_gpu() -> bool:

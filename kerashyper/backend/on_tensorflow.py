@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from kerashyper.backend import Tensor
 from kerashyper.backend.unrolled import fold, traced
 
 __all__ = ["fold"]
@@ -51,7 +52,7 @@ def _write_rows(variable: Any, rows: Any, values: Any) -> None:
     variable.scatter_nd_update(rows[:, None], values)
 
 
-def write_rows(tensor: Any, rows: np.ndarray, values: np.ndarray) -> Any:
+def write_rows(tensor: Tensor, rows: np.ndarray, values: np.ndarray) -> Any:
     _write_rows(tensor, rows, values)
     return tensor
 
@@ -64,11 +65,11 @@ def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list, list]:
     return value, others, [tf.convert_to_tensor(gradient) for gradient in gradients]
 
 
-def to_numpy(tensor: Any) -> np.ndarray:
+def to_numpy(tensor: Tensor) -> np.ndarray:
     return np.asarray(tensor.numpy())
 
 
-def device_of(tensor: Any) -> str:
+def device_of(tensor: Tensor) -> str:
     return tf.DeviceSpec.from_string(tensor.device).device_type.lower()
 
 

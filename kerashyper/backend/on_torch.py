@@ -1,5 +1,6 @@
 """The backend seam on torch."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,17 +9,19 @@ import keras
 import numpy as np
 import torch
 
-from kerashyper.backend.torch_recording import CudaGraph, record
+from kerashyper.backend import Tensor
+from kerashyper.backend.torch_recording import CAPTURES, CudaGraph, between_captures, record
 from kerashyper.backend.unrolled import fold, traced
 
-__all__ = ["fold"]
+__all__ = ["CAPTURES", "fold"]
 
 VERSION = str(torch.__version__)
 
 
 def jit(fn: Callable, donate: bool = False, convolutional: bool = False, supports_jit: bool = True) -> Callable:
     device = _device()
-    return traced(fn, donate, _trace, lambda leaf: _sent(leaf, device) if isinstance(leaf, np.ndarray) else leaf)
+    call = traced(fn, donate, _trace, lambda leaf: _sent(leaf, device) if isinstance(leaf, np.ndarray) else leaf)
+    return between_captures(call)
 
 
 def _trace(flat_fn: Callable, tensors: list, n_donated: int, n_data: int) -> Callable:
@@ -32,6 +35,7 @@ def _trace(flat_fn: Callable, tensors: list, n_donated: int, n_data: int) -> Cal
     return CudaGraph(recording, tensors, n_donated, n_data) if on_gpu() else torch.inference_mode()(recording)
 
 
+@between_captures
 def _device() -> torch.device:
     return keras.ops.zeros(()).device
 
@@ -43,11 +47,13 @@ def _sent(array: np.ndarray, device: torch.device) -> torch.Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
+@between_captures
 def to_device(array: np.ndarray) -> Any:
     return torch.tensor(array, device=_device())
 
 
-def write_rows(tensor: Any, rows: np.ndarray, values: np.ndarray) -> Any:
+@between_captures
+def write_rows(tensor: Tensor, rows: np.ndarray, values: np.ndarray) -> Any:
     return tensor.index_put_((_sent(rows, tensor.device),), _sent(values, tensor.device))
 
 
@@ -69,16 +75,24 @@ def seeded(seed: int | None) -> Iterator[None]:
         yield
 
 
-def to_numpy(tensor: Any) -> np.ndarray:
+@between_captures
+def to_numpy(tensor: Tensor) -> np.ndarray:
     return tensor.numpy(force=True)
 
 
-def device_of(tensor: Any) -> str:
-    return "gpu" if tensor.device.type == "cuda" else tensor.device.type
+def device_of(tensor: Tensor) -> str:
+    return "cpu" if tensor.device.type == "cpu" else "gpu"
 
 
 def on_gpu() -> bool:
-    return _device().type == "cuda"
+    """Keras also picks Apple's `mps` and Intel's `xpu`."""
+    return _device().type != "cpu"
+
+
+def free_memory() -> float:
+    if (device := _device()).type == "mps":
+        return 0  # Its memory is the host's, so a copy there gains nothing.
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else math.inf
 
 
 def prefers_matrix_convolutions() -> bool:

@@ -17,7 +17,9 @@ def packed(fn: Callable, jit: Callable) -> Callable:
 
     def unpacking(layout: Any, forms: tuple) -> Callable:
         def call(*arguments: Any) -> Any:
-            (flat, *large), start, tensors = arguments[-1], 0, []
+            (flat, *large) = arguments[-1]
+            start = 0
+            tensors = []
             for shape, kind in forms:
                 if math.prod(shape) > LARGEST:
                     tensors.append(large.pop(0))

@@ -3,7 +3,9 @@
 That removes most of an eager step's cost, and unlike `torch.compile` needs no compiler or long warm-up.
 """
 
+import functools
 import operator
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +21,21 @@ _METHODS = {
     *("index_select", "maximum", "mean", "minimum", "mm", "mul", "ne", "neg", "permute", "relu", "rsqrt", "select"),
     *("sqrt", "squeeze", "sub", "sum", "t", "transpose", "unsqueeze", "view"),
 }
+CAPTURES = {"captured": 0, "refused": 0}
+_using_cuda = threading.RLock()
+
+
+def between_captures(function: Callable) -> Callable:
+    """torch allows one capture at a time, and no other CUDA work in the process meanwhile. So calls take turns."""
+    if not torch.cuda.is_available():
+        return function
+
+    @functools.wraps(function)
+    def in_turn(*arguments: Any) -> Any:
+        with _using_cuda:
+            return function(*arguments)
+
+    return in_turn
 
 
 def record(flat_fn: Callable, tensors: list) -> fx.GraphModule:
@@ -34,7 +51,8 @@ def record(flat_fn: Callable, tensors: list) -> fx.GraphModule:
                 # torch would turn the number into a tensor at every call.
                 number = torch.tensor(node.args[1], dtype=torch.float32, device=layout[3])
                 node.update_arg(1, _attribute(module, node, f"number_{node.name}", number))
-            node.op, node.target = "call_method", _name(node)
+            node.op = "call_method"
+            node.target = _name(node)
     module.recompile()
     return module
 
@@ -101,7 +119,9 @@ class CudaGraph:
     """
 
     def __init__(self, recording: Callable, tensors: list, n_donated: int, n_data: int) -> None:
-        self._recording, self._n_donated, self._n_held = recording, n_donated, len(tensors) - n_data
+        self._recording = recording
+        self._n_donated = n_donated
+        self._n_held = len(tensors) - n_data
         self._buffers = [each.clone() for each in tensors[self._n_held :]]
         self._held: list = []
 
@@ -126,13 +146,21 @@ def capture(run: Callable[[], None], warm_up: Callable) -> Callable[[], None]:
     if not torch.cuda.is_available():
         return run
     # cuBLAS and cuDNN set themselves up at their first call, which a capture does not allow.
-    (stream := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         warm_up()
     torch.cuda.current_stream().wait_stream(stream)
     try:
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        # A capture that fails leaves its own stream current, until the outer context ends.
+        # The mode keeps a capture from failing the CUDA calls of the user's other threads.
+        with (
+            torch.cuda.stream(torch.cuda.current_stream()),
+            torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"),
+        ):
             run()
     except RuntimeError:
+        CAPTURES["refused"] += 1
         return run  # A kernel that waits for the device cannot be captured.
+    CAPTURES["captured"] += 1
     return graph.replay

@@ -33,7 +33,8 @@ def traced(fn: Callable, donate: bool, trace: Callable, convert: Callable) -> Ca
     def call(*arguments: Any) -> Any:
         # Weights keep their shapes, and only the last argument, the data, can change.
         held, data = map(optree.tree_leaves, cast(Any, (arguments[:-1], arguments[-1])))
-        shapes, tensors = tuple(tuple(leaf.shape) for leaf in data), [*held, *map(convert, data)]
+        shapes = tuple(tuple(leaf.shape) for leaf in data)
+        tensors = [*held, *map(convert, data)]
         if shapes not in recordings:
             recordings[shapes] = record(arguments, tensors, len(data))
         recording, layouts = recordings[shapes]

@@ -77,11 +77,11 @@ class Arms:
         return mask
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _is_collection(value: Any) -> bool:
+def _is_collection(value: object) -> bool:
     is_sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
     return is_sized and not isinstance(value, str | bytes | Mapping)
 

@@ -7,16 +7,20 @@ from operator import is_not
 from typing import IO, Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
 
-from kerashyper import checks
-from kerashyper.archive import Reader, write_archive
+from kerashyper import checks, migrations
 from kerashyper.bandits import transforming
 from kerashyper.bandits.arms import Arms, plain
 from kerashyper.bandits.fitted import Fitted, NoRows
 from kerashyper.bandits.inputs import Call, Inputs, feedback
+from kerashyper.bandits.model import Model
+from kerashyper.checks import Seed
 from kerashyper.estimator import Estimator
 from kerashyper.networks.user_torsos import torso_config
+from kerashyper.runtime.archive import Reader, write_archive
+from kerashyper.tables import TableLike
 
 
 class Bandit(Estimator[Fitted]):
@@ -34,23 +38,23 @@ class Bandit(Estimator[Fitted]):
     """
 
     arms: Any
-    transformer: Any = None  # Pickles of earlier releases lack these two.
-    half_life: float | None = None
-    random_state: Any
+    transformer: Any
+    half_life: float | None
+    random_state: Seed
     _checks: ClassVar[dict[str, Callable]]
     _adjustable: ClassVar[tuple[str, ...]]
     _crossed: ClassVar[bool]
     _how_to_start: ClassVar = "has seen no contexts yet. Call `act` or `fit` first."
 
-    def _make_model(self, settings: Bunch, inputs: Inputs, n_outputs: int, seed: np.random.SeedSequence) -> Any:
+    def _make_model(self, settings: Bunch, inputs: Inputs, n_outputs: int, seed: np.random.SeedSequence) -> Model:
         raise NotImplementedError
 
     def act(
         self,
-        contexts: Any = None,
+        contexts: TableLike | None = None,
         *,
-        available: Any = None,
-        arm_features: Any = None,
+        available: ArrayLike | None = None,
+        arm_features: TableLike | None = None,
         return_propensities: bool = False,
         k: int | None = None,
         floor: float = 0.0,
@@ -62,16 +66,20 @@ class Bandit(Estimator[Fitted]):
         """
         with self._serving(contexts, arm_features) as (state, call):
             allowed, size, floor = _offer(call, available, k, floor)
-            chosen, propensities = np.empty((call.n_rows, size), np.intp), np.empty((call.n_rows, size))
+            chosen = np.empty((call.n_rows, size), np.intp)
+            propensities = np.empty((call.n_rows, size))
             for rows, coefficients in state.coefficients(call, is_choosing=True):
                 chosen[rows] = state.chooser.choose(coefficients, allowed[rows], size, floor)
                 if return_propensities:
                     propensities[rows] = state.chooser.propensities(coefficients, allowed[rows], chosen[rows], floor)
         if k is None:
-            chosen, propensities = chosen[:, 0], propensities[:, 0]
+            chosen = chosen[:, 0]
+            propensities = propensities[:, 0]
         return (call.arms.names[chosen], propensities) if return_propensities else call.arms.names[chosen]
 
-    def partial_fit(self, contexts: Any, arms: Any, rewards: Any, *, arm_features: Any = None) -> Self:
+    def partial_fit(
+        self, contexts: TableLike | None, arms: ArrayLike, rewards: ArrayLike, *, arm_features: TableLike | None = None
+    ) -> Self:
         """Learn that each of `arms` earned its reward in its context. Rows may come late, or from another policy's log.
 
         For slates, `arms` and `rewards` have shape (rows, k), with NaN as the reward of a position that was not seen.
@@ -79,11 +87,15 @@ class Bandit(Estimator[Fitted]):
         """
         return self._learn(contexts, arms, rewards, arm_features, afresh=False)
 
-    def fit(self, contexts: Any, arms: Any, rewards: Any, *, arm_features: Any = None) -> Self:
+    def fit(
+        self, contexts: TableLike | None, arms: ArrayLike, rewards: ArrayLike, *, arm_features: TableLike | None = None
+    ) -> Self:
         """Forget everything, and then `partial_fit`."""
         return self._learn(contexts, arms, rewards, arm_features, afresh=True)
 
-    def _learn(self, contexts: Any, arms: Any, rewards: Any, arm_features: Any, afresh: bool) -> Self:
+    def _learn(
+        self, contexts: TableLike | None, arms: ArrayLike, rewards: ArrayLike, arm_features: TableLike, afresh: bool
+    ) -> Self:
         n_rows, rows, arms, rewards = feedback(arms, rewards)
         with self._serving(contexts, arm_features, n_rows, afresh, learns=True) as (state, call):
             if call.n_rows != n_rows or len(arms) != len(rewards):
@@ -91,12 +103,12 @@ class Bandit(Estimator[Fitted]):
             state.learn(call, arms, rewards, self._locks, rows)
         return self
 
-    def add_arms(self, names: Any) -> Self:
+    def add_arms(self, names: object) -> Self:
         """Offer these arms too. A new one is tried at once, and a retired one comes back with what was learnt of it."""
         with self._locks:
             return self._change_arms([*self._named_arms().names.tolist(), *_listed(names)])
 
-    def retire_arms(self, names: Any) -> Self:
+    def retire_arms(self, names: object) -> Self:
         """Stop offering these arms. Rewards that arrive for them later are still learnt."""
         with self._locks:
             arms = self._named_arms()
@@ -114,7 +126,12 @@ class Bandit(Estimator[Fitted]):
         return self
 
     def predict(
-        self, contexts: Any = None, *, available: Any = None, arm_features: Any = None, k: int | None = None
+        self,
+        contexts: TableLike | None = None,
+        *,
+        available: ArrayLike | None = None,
+        arm_features: TableLike | None = None,
+        k: int | None = None,
     ) -> np.ndarray:
         """Return the arm with the highest mean reward for each row, with no exploration."""
         self._check_fitted()
@@ -127,7 +144,12 @@ class Bandit(Estimator[Fitted]):
         return call.arms.names[best[:, 0] if k is None else best]
 
     def predict_proba(
-        self, contexts: Any = None, *, available: Any = None, arm_features: Any = None, floor: float = 0.0
+        self,
+        contexts: TableLike | None = None,
+        *,
+        available: ArrayLike | None = None,
+        arm_features: TableLike | None = None,
+        floor: float = 0.0,
     ) -> np.ndarray:
         """Return the exact chance that `act` picks each arm, of shape (rows, arms). It works before any data."""
         with self._serving(contexts, arm_features) as (state, call):
@@ -137,7 +159,9 @@ class Bandit(Estimator[Fitted]):
                 chances[rows] = state.chooser.chances(coefficients, allowed[rows], floor)
         return chances
 
-    def q_values(self, contexts: Any = None, *, arm_features: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def q_values(
+        self, contexts: TableLike | None = None, *, arm_features: TableLike | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the standard deviation of each arm's expected reward, each of shape (rows, arms).
 
         While every reward has been 0 or 1, the mean is a probability.
@@ -146,7 +170,8 @@ class Bandit(Estimator[Fitted]):
         with self._serving(contexts, arm_features) as (state, call):
             mean, std = np.empty((2, call.n_rows, len(call.arms)))
             for rows, coefficients in state.coefficients(call):
-                mean[rows], std[rows] = coefficients[..., 0], np.linalg.norm(coefficients[..., 1:], axis=-1)
+                mean[rows] = coefficients[..., 0]
+                std[rows] = np.linalg.norm(coefficients[..., 1:], axis=-1)
         return mean.clip(0, 1) if state.is_binary else mean, std
 
     @property
@@ -179,7 +204,7 @@ class Bandit(Estimator[Fitted]):
 
     @contextmanager
     def _serving(
-        self, contexts: Any, features: Any, n_rows: int = 1, afresh: bool = False, learns: bool = False
+        self, contexts: TableLike | None, features: Any, n_rows: int = 1, afresh: bool = False, learns: bool = False
     ) -> Iterator[tuple[Any, Call]]:
         """Take the locks and read the tables. The first call makes the state, which is kept only if it succeeds."""
         if not afresh and self.__sklearn_is_fitted__() and not self._has_new_params():
@@ -204,7 +229,8 @@ class Bandit(Estimator[Fitted]):
             if goes_on or not call.n_rows:
                 yield self._state if call.n_rows else NoRows(), call
                 return
-            settings, seed = self._settings(), checks.seed(self.random_state)
+            settings = self._settings()
+            seed = checks.seed(self.random_state)
             inputs = Inputs.of(call, self._crossed, can_grow=settings.get("torso") is None)
             state = Fitted(arms, inputs, transformer, seed, partial(self._make_model, settings))
             try:
@@ -223,11 +249,12 @@ class Bandit(Estimator[Fitted]):
 
     def _apply_changed_params(self) -> None:
         """Let `set_params` reach a bandit that is under way, or say that it cannot."""
-        state, settings = self._state, self._settings()
+        state = self._state
+        settings = self._settings()
         changed = [name for name, value in settings.items() if value != state.model.settings[name]]
         arms = None if self.arms is None else Arms(self.arms)
         changed += ["arms"] * ((arms is None) != (state.arms is None))
-        changed += ["transformer"] * (self.transformer is not self._params_in_use.get("transformer"))
+        changed += ["transformer"] * (self.transformer is not self._params_in_use["transformer"])
         for name in changed:
             if name not in self._adjustable:
                 raise ValueError(f"`{name}` cannot change once a bandit is in use. Set it back, or call `fit`.")
@@ -237,8 +264,10 @@ class Bandit(Estimator[Fitted]):
         self._adopt(state)
 
     def _write(self, file: IO[bytes], with_replay: bool) -> None:
-        state, in_use = self._state, self._params_in_use
-        arms, seed = plain(in_use["arms"]), plain(in_use["random_state"])
+        state = self._state
+        in_use = self._params_in_use
+        arms = plain(in_use["arms"])
+        seed = plain(in_use["random_state"])
         params = {name: value for name, value in state.model.settings.items() if name != "torso"}
         params["arms"] = arms if isinstance(arms, int) else _names(state.arms)
         params["random_state"] = seed if isinstance(seed, int | None) else state.seed
@@ -248,11 +277,15 @@ class Bandit(Estimator[Fitted]):
         write_archive(file, content, state.arrays(with_replay) | transforming.to_arrays(state.transformer))
 
     def _read(self, reader: Reader, source: None) -> None:
-        saved, settings = reader.manifest["fitted"], self._settings()
-        names, inputs = saved.get("every_arm", self.arms), Inputs.restore(saved["inputs"], self._crossed)
-        every_arm, make_model = None if names is None else Arms(names), partial(self._make_model, settings)
+        migrations.upgrade_manifest(reader)
+        saved = reader.manifest["fitted"]
+        settings = self._settings()
+        names = saved["every_arm"]
+        inputs = Inputs.restore(saved["inputs"], self._crossed)
+        every_arm = None if names is None else Arms(names)
+        make_model = partial(self._make_model, settings)
         transformer = None
-        if saved.get("has_transformer"):
+        if saved["has_transformer"]:
             # One that was given may be unfitted, or of a kind that the file cannot hold.
             transformer = transforming.fitted_or_none(self.transformer) or transforming.from_file(reader)
             self.transformer = transformer if self.transformer is None else self.transformer
@@ -265,9 +298,10 @@ class Bandit(Estimator[Fitted]):
         self._adopt(state)
 
 
-def _offer(call: Call, available: Any, k: int | None, floor: float = 0.0) -> tuple[np.ndarray, int, float]:
+def _offer(call: Call, available: ArrayLike | None, k: int | None, floor: float = 0.0) -> tuple[np.ndarray, int, float]:
     allowed = call.arms.mask(available, call.n_rows)
-    size, floor = 1 if k is None else checks.whole("k", k), checks.number("floor", floor, high=1)
+    size = 1 if k is None else checks.whole("k", k)
+    floor = checks.number("floor", floor, high=1)
     if call.n_rows and (size > 1 or floor):
         counts = allowed.sum(axis=1)
         if counts.min() < size:
@@ -277,7 +311,7 @@ def _offer(call: Call, available: Any, k: int | None, floor: float = 0.0) -> tup
     return allowed, size, floor
 
 
-def _listed(names: Any) -> list:
+def _listed(names: object) -> list:
     return [names] if isinstance(names, str) or not hasattr(names, "__iter__") else list(names)
 
 

@@ -7,17 +7,21 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
-from kerashyper.archive import Groups, Reader
-from kerashyper.bandits.hashed import Hashed, SparseRows
+from kerashyper.bandits.hashed import Hashed
 from kerashyper.bandits.inputs import Inputs
+from kerashyper.bandits.model import Model
 from kerashyper.bandits.neural import BLOCK, Neural
 from kerashyper.bandits.ridge import Ridge
+from kerashyper.bandits.sparse_rows import SparseRows
+from kerashyper.runtime.archive import Groups, Json, Reader
 
 CAUTION = 1.0  # Standard errors by which the network must have helped.
-SHORTEST_WINDOW, WINDOW_SHARE = 50, 0.25
+SHORTEST_WINDOW = 50
+WINDOW_SHARE = 0.25
 ROWS_TO_TRUST = 3  # Until an arm has had so many, the linear model's wide prior gets it tried.
 BLOCKS_FROM = 2048  # Rows, after which they are learnt a block at a time, which is several times faster.
-LINEAR_WIDTH, LINEAR_NUMBERS = 256, 1 << 22
+LINEAR_WIDTH = 256
+LINEAR_NUMBERS = 1 << 22
 
 
 @dataclass
@@ -38,7 +42,8 @@ class Stacking:
         return min(max(self.product - CAUTION * self.variance**0.5, 0) / self.square, 1) if self.square else 0.0
 
     def watch(self, rewards: np.ndarray, linear: np.ndarray, network: np.ndarray, n_rows: float) -> None:
-        corrections, errors = network - linear, rewards - linear
+        corrections = network - linear
+        errors = rewards - linear
         if np.isfinite(corrections).all():
             decay = math.exp(-len(rewards) / max(SHORTEST_WINDOW, WINDOW_SHARE * n_rows))
             surprises = (errors - self.weight * corrections) * corrections
@@ -47,17 +52,23 @@ class Stacking:
             self.variance = float(decay**2 * self.variance + surprises @ surprises)
 
 
-class Blend:
-    """The linear model reads the first few flat features, or for images and ids none. Old files have no such model."""
+class Blend(Model):
+    """The linear model reads the first few flat features, or for images and ids none."""
+
+    linear: Ridge | Hashed | None = None
 
     def __init__(self, inputs: Inputs, n_outputs: int, settings: Bunch, seed: np.random.SeedSequence) -> None:
         self.network = Neural(inputs.shape, inputs.contexts.is_pixels, n_outputs, settings, seed)
-        self.can_grow, self.stacking, self._is_sparse = self.network.can_grow, Stacking(), inputs.is_sparse
-        self.check_width, linear_seed = self.network.check_width, seed.spawn(1)[0]
+        self.can_grow = self.network.can_grow
+        self.stacking = Stacking()
+        self._is_sparse = inputs.is_sparse
+        linear_seed = seed.spawn(1)[0]
         self._most = min(LINEAR_WIDTH, math.isqrt(LINEAR_NUMBERS // n_outputs)) * self.network.takes_amounts
-        self._width, own = min(inputs.width(), self._most), _linear_settings(settings)
-        self.linear: Any = Hashed(n_outputs, own, linear_seed) if inputs.is_sparse else None
-        self.linear = self.linear or Ridge(self._width, n_outputs, own, linear_seed)
+        self._width = min(inputs.width(), self._most)
+        own = _linear_settings(settings)
+        self.linear = (
+            Hashed(n_outputs, own, linear_seed) if inputs.is_sparse else Ridge(self._width, n_outputs, own, linear_seed)
+        )
         self.rngs = self.network.rngs | {f"linear/{name}": rng for name, rng in self.linear.rngs.items()}
         self.configure(settings)
 
@@ -75,6 +86,9 @@ class Blend:
     def _parts(self) -> list:
         return [self.network, self.linear] if self.linear else [self.network]
 
+    def check_width(self, width: int) -> None:
+        self.network.check_width(width)
+
     def widen(self, width: int) -> None:
         self.network.widen(width)
         if self.linear:
@@ -90,7 +104,6 @@ class Blend:
             part.forget(kept)
 
     def remember(self, n_rows: float) -> None:
-        """Let the network learn again from so many rows that it had forgotten."""
         self.network.n_remembered += n_rows
 
     @property
@@ -116,14 +129,15 @@ class Blend:
         return blend
 
     def learn(self, x: np.ndarray | SparseRows, outputs: np.ndarray, rewards: np.ndarray) -> None:
-        network, dense = self.network, x.folded() if isinstance(x, SparseRows) else x
+        network = self.network
+        dense = x.folded() if isinstance(x, SparseRows) else x
         for row, (output, reward) in enumerate(zip(outputs.tolist(), rewards.tolist(), strict=True)):
             network.store(dense[row], output, reward)
             # The replay holds the rows of a block until it is full, which it cannot do for sparse ones.
             can_wait = network.rewards.count > BLOCKS_FROM and network.replay.capacity >= BLOCK and not self._is_sparse
             if can_wait and network.rewards.count % BLOCK:
                 continue
-            slots = network.newest(BLOCK if can_wait else 1)
+            slots = network.replay.oldest_first(BLOCK if can_wait else 1)
             if self.linear:
                 (contexts,), arms, paid, *_ = network.replay.steps_at(slots)
                 self._compare(x.take(slice(row, row + 1)) if isinstance(x, SparseRows) else contexts, arms, paid[:, 0])
@@ -131,29 +145,34 @@ class Blend:
 
     def _compare(self, x: Any, outputs: np.ndarray, rewards: np.ndarray) -> None:
         """Score both models on rows that neither has learnt, and then teach them to the linear one."""
-        taken, own = (np.arange(len(outputs)), outputs, 0), self.for_linear(x)
+        assert self.linear
+        taken = (np.arange(len(outputs)), outputs, 0)
+        own = self.for_linear(x)
         if self.linear.counts[outputs].min() >= 1 or len(outputs) > 1:
-            linear, network = self.linear.coefficients(own)[taken], self._of_network(x)[taken]
+            linear = self.linear.coefficients(own)[taken]
+            network = self._of_network(x)[taken]
             self.stacking.watch(rewards, linear, network, self.network.n_remembered)
         self.linear.learn(own, outputs, rewards)
 
-    def resolved(self) -> dict[str, Any]:
+    def resolved(self) -> Json:
         return self.network.resolved() | {"network_weight": self.stacking.weight if self.linear else 1.0}
 
-    def describe(self, with_replay: bool) -> dict[str, Any]:
+    def describe(self, with_replay: bool) -> Json:
         linear = self.linear and self.linear.describe(with_replay) | {"most": self._most, "width": self._width}
         return self.network.describe(with_replay) | {"linear": linear, "stacking": asdict(self.stacking)}
 
     def arrays(self, with_replay: bool) -> Groups:
         return {name: group for part in self._parts() for name, group in part.arrays(with_replay).items()}
 
-    def restore(self, saved: dict[str, Any], reader: Reader) -> None:
+    def restore(self, saved: Json, reader: Reader, prefix: str = "") -> None:
         self.network.restore(saved, reader)
-        if saved.get("linear") is None:
+        if saved["linear"] is None:
             self.linear = None
             return
-        self._most, self.stacking = saved["linear"]["most"], Stacking(**saved["stacking"])
+        self._most = saved["linear"]["most"]
+        self.stacking = Stacking(**saved["stacking"])
         self.widen(saved["linear"]["width"])  # It began with fewer arms, and so may have had room for more features.
+        assert self.linear
         self.linear.restore(saved["linear"], reader)
 
 

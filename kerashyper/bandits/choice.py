@@ -32,7 +32,8 @@ class Chooser:
         values = np.matmul(coefficients, indices[:, :, None])
         if floor:
             values[self._rng.random(len(allowed)) < floor * allowed.sum(axis=1)] = 0
-        left, chosen = allowed.copy(), np.empty((len(allowed), k), np.intp)
+        left = allowed.copy()
+        chosen = np.empty((len(allowed), k), np.intp)
         for position in range(k):
             if position:
                 left[np.arange(len(left)), chosen[:, position - 1]] = False
@@ -56,7 +57,8 @@ class Chooser:
             rivals = values[allowed[row]]
             for position, own in enumerate(values[chosen[row]]):
                 margin = TIE * np.abs(own)
-                ahead, not_behind = (rivals > own + margin).sum(axis=0), (rivals >= own - margin).sum(axis=0)
+                ahead = (rivals > own + margin).sum(axis=0)
+                not_behind = (rivals >= own - margin).sum(axis=0)
                 hits[row, position] += ((ahead <= position) & (position < not_behind)) @ (1 / (not_behind - ahead))
         return _with_floor(hits / N_INDICES, allowed, floor)
 

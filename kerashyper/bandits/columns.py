@@ -50,7 +50,8 @@ class Columns:
         self._numeric = np.delete(np.arange(self.shape[0]), self.categorical)
         self._slots: dict[tuple[int, str], int] = {}
         self._spellings: list[dict[str, str]] = [{} for _ in self.categorical]
-        known, self.known = self.known, []
+        known = self.known
+        self.known = []
         self.add([(column, category) for column, category in known])
 
     @classmethod
@@ -100,7 +101,8 @@ class Columns:
 
     def _categories(self, number: int, cells: list) -> list[str | None]:
         """Each cell's category, in the spelling that was met first."""
-        names, new = [_category(cell) for cell in cells], dict[str, str]()
+        names = [_category(cell) for cell in cells]
+        new = dict[str, str]()
         known = self._spellings[number]
         respelt = {}
         for name, cell in dict(zip(names, cells, strict=True)).items():
@@ -229,7 +231,7 @@ def _float(cell: Any) -> float:
         return math.nan
 
 
-def _category(cell: Any) -> str | None:
+def _category(cell: object) -> str | None:
     if isinstance(cell, str):
         return cell
     if pd.isna(cell) is True:

@@ -9,7 +9,8 @@ THRESHOLD = 5.0  # Standard errors.
 KEPT_SHARE = 0.1  # Of the window that showed the change. The posterior is then about as wide as the change is large.
 SUSPECT = 2.5  # Standard errors: as far as a batch of equal rewards can take a window in which all was well.
 UNLIKELY = 3.0  # Standard errors. Where clicks are rare, a batch without one is no outage.
-PEAK_HALF_LIFE, MOST_SHARED_BAR = 100_000, 12.0
+PEAK_HALF_LIFE = 100_000
+MOST_SHARED_BAR = 12.0
 
 
 class Change(NamedTuple):
@@ -54,16 +55,20 @@ class DriftWatch:
         errors = rewards - coefficients[:, 0]
         terms = np.column_stack([np.ones(len(errors)), errors**2, errors, coefficients[:, 1:]])
         seen, places = np.unique(outputs, return_inverse=True)
-        sums, seen = np.zeros((len(seen) + 1, terms.shape[1])), np.append(seen, -1)
+        sums = np.zeros((len(seen) + 1, terms.shape[1]))
+        seen = np.append(seen, -1)
         sums[:-1] = np.transpose([np.bincount(places, column) for column in terms.T]) if len(terms) > 1 else terms
         sums[-1] = sums[:-1].sum(axis=0)
         self.totals[seen] += sums[:, :2]
         variances = np.maximum(self.totals[seen, 1:] / self.totals[seen, :1], noise_scale**2)
-        count, squares, total = sums[:, :1], sums[:, 1:2], sums[:, 2:3]
+        count = sums[:, :1]
+        squares = sums[:, 1:2]
+        total = sums[:, 2:3]
 
         error, noise, spread, peak = self.windows[seen].swapaxes(0, 1)
         decay = np.exp(-count / WINDOWS)
-        earlier, error = decay * error, decay * error + total
+        earlier = decay * error
+        error = decay * error + total
         # This mix of the observed and the expected squares keeps z's tails thin for skewed rewards (Delyon, 2009).
         noise = decay**2 * noise + (squares + 2 * count * np.maximum(variances, variances[-1])) / 3
         spread = decay * spread + np.linalg.norm(sums[:, 3:], axis=1, keepdims=True)

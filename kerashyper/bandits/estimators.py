@@ -14,7 +14,9 @@ from kerashyper.bandits.bandit import Bandit
 from kerashyper.bandits.blend import Blend
 from kerashyper.bandits.hashed import Hashed
 from kerashyper.bandits.inputs import Inputs
+from kerashyper.bandits.model import Model
 from kerashyper.bandits.ridge import Ridge
+from kerashyper.checks import Seed
 from kerashyper.networks.user_torsos import checked_torso
 
 _index_dim = partial(checks.whole, high=1024)
@@ -24,7 +26,7 @@ def _optional(check: Callable) -> Callable:
     return lambda name, value: None if value is None else check(name, value)
 
 
-def _half_life(name: str, value: Any) -> float:
+def _half_life(name: str, value: object) -> float:
     return math.inf if isinstance(value, float) and value == math.inf else checks.number(name, value, low=1)
 
 
@@ -67,7 +69,7 @@ class HyperBandit(Bandit):
     scale_contexts: bool | None = None
     half_life: float | None = None
     transformer: Any = None
-    random_state: Any = None
+    random_state: Seed = None
 
     _checks: ClassVar = {
         "torso": checked_torso,
@@ -123,7 +125,7 @@ class LinearHyperBandit(Bandit):
     scale_contexts: bool = True
     half_life: float | None = None
     transformer: Any = None
-    random_state: Any = None
+    random_state: Seed = None
 
     _checks: ClassVar = {
         "index_dim": _index_dim,
@@ -136,7 +138,7 @@ class LinearHyperBandit(Bandit):
     _adjustable: ClassVar = ("noise_scale", "half_life")
     _crossed: ClassVar = True
 
-    def _make_model(self, settings: Bunch, inputs: Inputs, n_outputs: int, seed: np.random.SeedSequence) -> Any:
+    def _make_model(self, settings: Bunch, inputs: Inputs, n_outputs: int, seed: np.random.SeedSequence) -> Model:
         return (
             Hashed(n_outputs, settings, seed) if inputs.is_sparse else Ridge(inputs.width(), n_outputs, settings, seed)
         )

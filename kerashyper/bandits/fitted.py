@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
-from kerashyper.archive import Groups, Reader
 from kerashyper.bandits.arms import Arms
 from kerashyper.bandits.choice import Chooser
 from kerashyper.bandits.columns import Rows
@@ -15,13 +15,16 @@ from kerashyper.bandits.drift import Change, DriftWatch
 from kerashyper.bandits.inputs import Call, Inputs
 from kerashyper.bandits.ridge import Ridge
 from kerashyper.bandits.trial import Trial
-from kerashyper.interruptions import uninterrupted
-from kerashyper.locks import Locks
+from kerashyper.runtime.archive import Groups, Json, Reader
+from kerashyper.runtime.interruptions import uninterrupted
+from kerashyper.runtime.locks import Locks
 
 NUMBERS_A_PIECE = 1 << 21  # A large batch is taken in pieces of about this many numbers, to bound the memory.
 STEPS_A_HALF_LIFE = 16
 # A small linear model takes as long over one row as over dozens. So some wait: at most this share of those learnt.
-MOST_WAITING, WAITING_SHARE, SMALL_MODEL = 64, 1 / 64, 1 << 18
+MOST_WAITING = 64
+WAITING_SHARE = 1 / 64
+SMALL_MODEL = 1 << 18
 _WAITING = ("inputs", "outputs", "rewards")
 _COUNTERS = ("n_steps", "n_remembered", "changes", "is_binary")
 
@@ -45,15 +48,24 @@ class Fitted:
     `every_arm`, which holds retired arms too. `arms` are those in use.
     """
 
-    def __init__(self, arms: Arms | None, inputs: Inputs, transformer: Any, seed: int, make_model: Callable) -> None:
-        self.inputs, self.transformer, self.seed = inputs, transformer, seed
+    def __init__(
+        self, arms: Arms | None, inputs: Inputs, transformer: BaseEstimator | Callable, seed: int, make_model: Callable
+    ) -> None:
+        self.inputs = inputs
+        self.transformer = transformer
+        self.seed = seed
         self.arms = self.every_arm = arms
         self._outputs: np.ndarray | slice = slice(None)
-        self.n_steps, self.n_remembered, self.is_binary, self.changes = 0, 0.0, True, list[int]()
+        self.n_steps = 0
+        self.n_remembered = 0.0
+        self.is_binary = True
+        self.changes = list[int]()
         model_seed, acting_seed = np.random.SeedSequence(seed).spawn(2)
-        self.model = make_model(inputs, n_outputs := 1 if arms is None else len(arms), model_seed)
+        n_outputs = 1 if arms is None else len(arms)
+        self.model = make_model(inputs, n_outputs, model_seed)
         self.rngs = {"acting": np.random.default_rng(acting_seed), **self.model.rngs}
-        self.chooser, self.watch = Chooser(self.model.settings.index_dim, self.rngs["acting"]), DriftWatch(n_outputs)
+        self.chooser = Chooser(self.model.settings.index_dim, self.rngs["acting"])
+        self.watch = DriftWatch(n_outputs)
         self.trial: Trial | None = None
         self._waiting: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         self._whole: Ridge | None = None  # A copy of the model that has learnt those too.
@@ -72,7 +84,9 @@ class Fitted:
             if self.trial:
                 self.trial.former.add_outputs(n_new)
             self.watch.add_outputs(n_new)
-        self.arms, self.every_arm, self._outputs = arms, every_arm, every_arm.positions(arms.names.tolist(), "`arms`")
+        self.arms = arms
+        self.every_arm = every_arm
+        self._outputs = every_arm.positions(arms.names.tolist(), "`arms`")
 
     def _rows_a_piece(self, n_inputs_a_row: int) -> int:
         depth = (1 if self.every_arm is None else len(self.every_arm)) * (1 + self.model.settings.index_dim)
@@ -81,7 +95,8 @@ class Fitted:
     def coefficients(self, call: Call, is_choosing: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield pieces of the rows with their coefficients, of shape (rows, arms, 1 + M), in units of reward."""
         contexts, features = self.inputs.check(call)
-        n_arms, depth = len(call.arms), 1 + self.model.settings.index_dim
+        n_arms = len(call.arms)
+        depth = 1 + self.model.settings.index_dim
         size = self._rows_a_piece(1 if features is None else n_arms)
         model = self.model if is_choosing else self.whole_model()
         for start in range(0, call.n_rows, size):
@@ -114,7 +129,8 @@ class Fitted:
         """Learn the rows that wait. The caller holds the bandit's locks, so the ones used here guard nothing."""
         if self._waiting:
             x, outputs, rewards = self._waiting_rows()
-            self._waiting, self._whole = [], None
+            self._waiting = []
+            self._whole = None
             if self.model.settings.half_life is None:
                 self._look_for_a_change(x.__getitem__, outputs, rewards, Locks(), self.n_steps - len(x))
             self.model.learn(x, outputs, rewards)
@@ -131,10 +147,12 @@ class Fitted:
 
     def learn(self, call: Call, names: np.ndarray, rewards: np.ndarray, locks: Locks, rows: np.ndarray) -> None:
         """`rows` says which context each reward belongs to. Everything is checked before anything changes."""
-        inputs, model = self.inputs, self.model
+        inputs = self.inputs
+        model = self.model
         chosen = (self.every_arm or call.arms).positions(names.tolist(), "`arms`")
         contexts, features = inputs.check(call)
-        new_by_row, new_in_features = self._new_categories(call, contexts := contexts.take(rows), features)
+        contexts = contexts.take(rows)
+        new_by_row, new_in_features = self._new_categories(call, contexts, features)
         outputs = chosen if features is None else np.zeros_like(chosen)
         places = (rows * call.stride + chosen)[:, None]
 
@@ -171,7 +189,8 @@ class Fitted:
                 piece = slice(start, stop)
                 model.learn(joined(piece), outputs[piece], rewards[piece])
                 self.is_binary &= bool(((rewards[piece] == 0) | (rewards[piece] == 1)).all())
-                self.n_steps, self.n_remembered = self.n_steps + stop - start, self.n_remembered + stop - start
+                self.n_steps = self.n_steps + stop - start
+                self.n_remembered = self.n_remembered + stop - start
 
     def _wait(self, x: np.ndarray, outputs: np.ndarray, rewards: np.ndarray) -> None:
         self.is_binary &= {0, 1}.issuperset(rewards.tolist())
@@ -184,9 +203,11 @@ class Fitted:
 
     def _new_categories(self, call: Call, contexts: Rows, features: Rows | None) -> tuple[dict[int, list], list]:
         """Those of the contexts by the row in which each first appears, and those of the arms. They must fit."""
-        inputs, can_grow = self.inputs, self.model.can_grow
+        inputs = self.inputs
+        can_grow = self.model.can_grow
         new_by_row = inputs.contexts.new_categories(contexts)
-        in_contexts, in_features = _joined(new_by_row), []
+        in_contexts = _joined(new_by_row)
+        in_features = []
         if inputs.features and features:
             # Arms that were not chosen count too: a known category has a prior, which gets its arm tried.
             in_features = _joined(inputs.features.new_categories(features))
@@ -201,9 +222,11 @@ class Fitted:
         self, inputs: Callable[[slice], Any], outputs: np.ndarray, rewards: np.ndarray, locks: Locks, step: int
     ) -> None:
         """Before a batch is learnt. `inputs` gives those of a piece of it."""
-        predictions, size = [], min(self._rows_a_piece(1), 256)
+        predictions = []
+        size = min(self._rows_a_piece(1), 256)
         for start in range(0, len(rewards), size):
-            x = inputs(piece := slice(start, start + size))
+            piece = slice(start, start + size)
+            x = inputs(piece)
             if self.trial and self.trial.has_passed(self.model.for_linear(x), outputs[piece], rewards[piece]):
                 with uninterrupted(), locks:
                     return self._go_back(self.trial)
@@ -248,7 +271,7 @@ class Fitted:
         self.watch.forget(kept)
         self.n_remembered *= kept
 
-    def describe(self, with_replay: bool) -> dict[str, Any]:
+    def describe(self, with_replay: bool) -> Json:
         """All but the arrays, as JSON."""
         return {name: getattr(self, name) for name in _COUNTERS} | {
             "seed": self.seed,
@@ -266,12 +289,9 @@ class Fitted:
     def restore(self, reader: Reader) -> None:
         saved = reader.manifest["fitted"]
         self.model.restore(saved["model"], reader)
-        if reader.manifest["version"] < 6:
-            self.n_steps, self.n_remembered, self.is_binary = saved["n_steps"], saved["n_steps"], not saved["n_steps"]
-        else:
-            vars(self).update({name: saved[name] for name in _COUNTERS})
-            reader.read_into("watch", vars(self.watch))
-        if saved.get("trial"):
+        vars(self).update({name: saved[name] for name in _COUNTERS})
+        reader.read_into("watch", vars(self.watch))
+        if saved["trial"]:
             self.trial = Trial.restore(saved["trial"], self.model.linear, reader)
         if reader.names("waiting"):
             x, outputs, rewards = (reader.read(f"waiting/{name}") for name in _WAITING)

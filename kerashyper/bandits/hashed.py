@@ -1,60 +1,26 @@
 """A linear model for sparse features that are too many for a covariance matrix."""
 
-from typing import Any, NamedTuple
-
 import numpy as np
 from scipy import sparse
 from sklearn.utils import Bunch
 
-from kerashyper.archive import Groups, Reader
-from kerashyper.bandits.ridge import NOISE_SHARE, reward_span
-from kerashyper.indices import unit_vectors
+from kerashyper.bandits.model import NOISE_SHARE, Model, reward_span
+from kerashyper.bandits.sparse_rows import SparseRows, scrambled
+from kerashyper.nn.indices import unit_vectors
+from kerashyper.runtime.archive import Groups, Json, Reader
 
-SLOT_BITS, N_DIRECTIONS = 21, 1 << 12
+SLOT_BITS = 21
+N_DIRECTIONS = 1 << 12
 PENALTIES = (1.0, 30.0, 1000.0)
-INTERCEPT_PENALTY, ARM_PENALTY = 1e-4, 1.0
-COMMON_ROWS, COMMON_PENALTY = 100, 2.0
-FOLDED_WIDTH = 256
-
-
-class SparseRows(NamedTuple):
-    """Contexts, and for arms with features, those and the row of them for each context and arm."""
-
-    contexts: sparse.csr_array
-    features: sparse.csr_array | None
-    places: np.ndarray
-
-    def take(self, rows: slice) -> "SparseRows":
-        return SparseRows(self.contexts[rows], self.features, self.places[rows])
-
-    def folded(self) -> np.ndarray:
-        """Dense rows for a network, with each feature added to one of a few columns with a fixed sign."""
-        contexts = _fold(self.contexts)
-        if self.features is None:
-            return contexts
-        features = _fold(self.features[self.places.ravel()])
-        return np.concatenate([contexts.repeat(self.places.shape[1], axis=0), features], axis=1)
-
-
-def _fold(rows: sparse.csr_array) -> np.ndarray:
-    bits = _scrambled(rows.indices)
-    signed = np.where(bits >> np.uint64(63), -rows.data, rows.data)
-    columns = (bits % np.uint64(FOLDED_WIDTH)).astype(np.intp)
-    return sparse.csr_array((signed, columns, rows.indptr), (rows.shape[0], FOLDED_WIDTH)).toarray()
-
-
-def _scrambled(numbers: np.ndarray) -> np.ndarray:
-    """Well-mixed 64 bits. Saved weights are found by them, so they must never change."""
-    bits = numbers.astype(np.uint64) + np.uint64(1)
-    for _ in range(2):
-        bits = bits * np.uint64(0x9E3779B97F4A7C15)
-        bits ^= bits >> np.uint64(32)
-    return bits
+INTERCEPT_PENALTY = 1e-4
+ARM_PENALTY = 1.0
+COMMON_ROWS = 100
+COMMON_PENALTY = 2.0
 
 
 def _slots(context_columns: np.ndarray, arm_columns: np.ndarray) -> np.ndarray:
     pairs = (context_columns[:, None] << 32) + arm_columns
-    return (_scrambled(pairs) >> np.uint64(64 - SLOT_BITS)).astype(np.intp)
+    return (scrambled(pairs) >> np.uint64(64 - SLOT_BITS)).astype(np.intp)
 
 
 def _entries(rows: sparse.csr_array, row: int) -> tuple[np.ndarray, np.ndarray]:
@@ -63,7 +29,7 @@ def _entries(rows: sparse.csr_array, row: int) -> tuple[np.ndarray, np.ndarray]:
     return np.append(0, rows.indices[own].astype(np.int64) + 1), np.append(1.0, rows.data[own])
 
 
-class Hashed:
+class Hashed(Model[SparseRows]):
     """An independent Gaussian weight for each product of one of (1, context) and one of (1, the arm's features).
 
     A named arm is one feature of its own. The weights are kept in a hash table, and updated by assumed density
@@ -71,36 +37,22 @@ class Hashed:
     that has predicted best is used.
     """
 
-    can_grow, rows_a_call = True, 128
+    rows_a_call = 128
 
     def __init__(self, n_outputs: int, settings: Bunch, seed: np.random.SeedSequence) -> None:
-        self.settings, self.rngs = settings, dict[str, np.random.Generator]()
+        self.settings = settings
+        self.rngs = dict[str, np.random.Generator]()
         self._penalties = np.array(PENALTIES if settings.l2 is None else [settings.l2])
         self._directions = unit_vectors(np.random.default_rng(seed), (N_DIRECTIONS, settings.index_dim))
         # For each slot: its feature's largest size; each posterior's mean; and the precision that the data have added.
         self._table = np.zeros((1 << SLOT_BITS, 1 + 2 * len(self._penalties)), np.float32)
-        self.counts, self.errors = np.zeros(n_outputs), np.zeros(len(self._penalties))
+        self.counts = np.zeros(n_outputs)
+        self.errors = np.zeros(len(self._penalties))
         self.reward_range = np.array([np.inf, -np.inf])
-
-    @property
-    def linear(self) -> "Hashed":
-        return self
-
-    def for_linear(self, x: SparseRows) -> SparseRows:
-        return x
-
-    def remember(self, n_rows: float) -> None:
-        """Only a network has rows to go back to."""
 
     @property
     def shifts(self) -> np.ndarray:
         return np.zeros(len(self.counts))
-
-    def check_width(self, width: int) -> None:
-        """Any number of features fits."""
-
-    def widen(self, width: int) -> None:
-        """Each has its slot already."""
 
     def add_outputs(self, count: int) -> None:
         self.counts = np.pad(self.counts, (0, count))
@@ -115,14 +67,18 @@ class Hashed:
         return precisions
 
     def coefficients(self, x: SparseRows) -> np.ndarray:
-        best, n_posteriors, noise_scale = self.errors.argmin(), len(self._penalties), self.noise_scale
-        rows, arms = [], None
+        best = self.errors.argmin()
+        n_posteriors = len(self._penalties)
+        noise_scale = self.noise_scale
+        rows = []
+        arms = None
         for row, places in enumerate(x.places):
             if arms is None or (x.features is not None and places[0] != x.places[0, 0]):
                 arms = sparse.eye_array(len(self.counts), format="csr") if x.features is None else x.features[places]
                 arm_columns, compact = np.unique(arms.indices.astype(np.int64), return_inverse=True)
                 arms = sparse.csr_array((arms.data, compact, arms.indptr), (arms.shape[0], len(arm_columns)))
-                arm_columns, arm_sizes = np.append(0, arm_columns + 1), np.ones(len(arm_columns) + 1)
+                arm_columns = np.append(0, arm_columns + 1)
+                arm_sizes = np.ones(len(arm_columns))
                 arm_sizes[1:] = abs(arms).max(axis=0).toarray() if arms.nnz else 0
                 directions = self._directions[arm_columns % N_DIRECTIONS]
             columns, values = _entries(x.contexts, row)
@@ -138,7 +94,8 @@ class Hashed:
             spreads = noise_scale * np.sqrt(values**2 @ variances)
             by_feature = np.column_stack([values @ table[..., 1 + best], spreads[:, None] * directions])
             rows.append(by_feature[0] + arms @ by_feature[1:])
-        coefficients, untried = np.stack(rows), np.flatnonzero(self.counts == 0)
+        coefficients = np.stack(rows)
+        untried = np.flatnonzero(self.counts == 0)
         if x.features is None and self.settings.fit_intercept:
             coefficients[:, untried, 1:] += 10 * reward_span(self.reward_range) * directions[1 + untried]
         return coefficients
@@ -160,14 +117,17 @@ class Hashed:
                 if x.features is None
                 else _entries(x.features, x.places[row, 0])
             )
-            slots, products = _slots(columns, own[0]).ravel(), np.outer(values, own[1])
+            slots = _slots(columns, own[0]).ravel()
+            products = np.outer(values, own[1])
             table = self._table[slots].astype(np.float64)
             table[:, 0] = np.maximum(table[:, 0], np.abs(products).ravel())
-            means, added = table[:, 1 : 1 + n_posteriors], table[:, 1 + n_posteriors :]
+            means = table[:, 1 : 1 + n_posteriors]
+            added = table[:, 1 + n_posteriors :]
             prior = self._prior_precisions(table[:, 0].reshape(products.shape), x.features is None)
             products = products.reshape(-1, 1)
             gains = products / (prior.reshape(added.shape) + added)
-            errors, variances = reward - (products * means).sum(axis=0), 1 + (products * gains).sum(axis=0)
+            errors = reward - (products * means).sum(axis=0)
+            variances = 1 + (products * gains).sum(axis=0)
             means += gains * errors / variances
             added += products**2 / (variances - products * gains)
             self._table[slots] = table
@@ -177,15 +137,10 @@ class Hashed:
 
     def forget(self, kept: float) -> None:
         self._table[:, 1 + len(self._penalties) :] *= kept
-        self.counts, self.errors = np.maximum(self.counts * kept, np.minimum(self.counts, 1)), self.errors * kept
+        self.counts = np.maximum(self.counts * kept, np.minimum(self.counts, 1))
+        self.errors = self.errors * kept
 
-    def resolved(self) -> dict[str, Any]:
-        return {"noise_scale": self.noise_scale}
-
-    def configure(self, settings: Bunch) -> None:
-        self.settings = settings
-
-    def describe(self, with_replay: bool) -> dict[str, Any]:
+    def describe(self, with_replay: bool) -> Json:
         return {}
 
     def _sums(self) -> dict[str, np.ndarray]:
@@ -195,7 +150,7 @@ class Hashed:
         used = np.flatnonzero(self._table[:, 0])
         return {"model": self._sums(), "table": {"slots": used, "rows": self._table[used]}}
 
-    def restore(self, saved: dict[str, Any], reader: Reader, prefix: str = "") -> None:
+    def restore(self, saved: Json, reader: Reader, prefix: str = "") -> None:
         reader.read_into(f"{prefix}model", self._sums())
         self._table[:] = 0
         self._table[reader.read(f"{prefix}table/slots")] = reader.read(f"{prefix}table/rows")

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from kerashyper.bandits.arms import Arms, plain
 from kerashyper.bandits.columns import MAX_SIZE, Columns, Rows, as_floats
-from kerashyper.bandits.hashed import FOLDED_WIDTH, SparseRows
-from kerashyper.tables import as_table
+from kerashyper.bandits.sparse_rows import FOLDED_WIDTH, SparseRows
+from kerashyper.runtime.archive import Json
+from kerashyper.tables import TableLike, as_table
 
 MOST_DENSE = 2048  # Sparse inputs that are wider than this, products included, stay sparse.
 
@@ -33,7 +35,7 @@ class Call(NamedTuple):
         return self.contexts.shape[0]
 
     @classmethod
-    def read(cls, contexts: Any, arm_features: Any, named: Arms | None, n_rows: int = 1) -> "Call":
+    def read(cls, contexts: TableLike | None, arm_features: TableLike, named: Arms | None, n_rows: int = 1) -> "Call":
         """`n_rows` counts only if nothing else tells it."""
         if (named is None) == (arm_features is None):
             raise ValueError(
@@ -43,7 +45,8 @@ class Call(NamedTuple):
         contexts = None if contexts is None else as_table(contexts, "contexts")
         if named is not None:
             return cls(np.zeros((n_rows, 0)) if contexts is None else contexts, named)
-        features, stride = as_table(arm_features, "arm_features"), 0
+        features = as_table(arm_features, "arm_features")
+        stride = 0
         if features.ndim > 3 or not np.prod(features.shape):
             raise ValueError(
                 "`arm_features` must have shape (arms, features) or (rows, arms, features), and not be empty. "
@@ -61,18 +64,19 @@ class Call(NamedTuple):
         return cls(np.zeros((n_rows, 0)) if contexts is None else contexts, arms, features, stride)
 
 
-def checked_column(values: Any, what: str) -> np.ndarray:
+def checked_column(values: ArrayLike, what: str) -> np.ndarray:
     column = values if isinstance(values, np.ndarray) else np.array(values, object)
     if column.ndim > 1 and column.shape[1:] != (1,):
         raise ValueError(f"`{what}` must have one value a row. Received shape {column.shape}")
     return column.reshape(-1)
 
 
-def feedback(arms: Any, rewards: Any) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+def feedback(arms: object, rewards: ArrayLike) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
     """The number of rows, and the row, arm and reward of each choice. In slates, NaN means no feedback."""
     arms, rewards = (each if isinstance(each, np.ndarray) else np.array(each, object) for each in (arms, rewards))
     if arms.ndim != 2 or arms.shape[1] == 1:
-        arms, rewards = checked_column(arms, "arms"), checked_rewards(rewards)
+        arms = checked_column(arms, "arms")
+        rewards = checked_rewards(rewards)
         return len(arms), np.arange(len(arms)), arms, rewards
     if rewards.shape != arms.shape:
         raise ValueError(f"Slates of shape {arms.shape} need rewards of that shape. Received shape {rewards.shape}")
@@ -81,7 +85,7 @@ def feedback(arms: Any, rewards: Any) -> tuple[int, np.ndarray, np.ndarray, np.n
     return len(arms), rows, arms[is_known], checked_rewards(rewards[is_known], rows)
 
 
-def checked_rewards(rewards: Any, rows: np.ndarray | None = None) -> np.ndarray:
+def checked_rewards(rewards: ArrayLike, rows: np.ndarray | None = None) -> np.ndarray:
     column = checked_column(rewards, "rewards")
     numbers = as_floats(column).astype(np.float64)
     if np.count_nonzero(valid := np.abs(numbers) <= MAX_SIZE) < len(numbers):
@@ -104,7 +108,10 @@ class Inputs:
     def __init__(
         self, contexts: Columns, features: Columns | None, crossed: bool, sizes: list | None, is_sparse: bool
     ) -> None:
-        self.contexts, self.features, self._crossed, self.is_sparse = contexts, features, crossed, is_sparse
+        self.contexts = contexts
+        self.features = features
+        self._crossed = crossed
+        self.is_sparse = is_sparse
         self._sizes = sizes or [self._size()]
         self._pairs: np.ndarray | None = None
 
@@ -124,7 +131,8 @@ class Inputs:
         if self.is_sparse:
             return FOLDED_WIDTH * (1 + bool(self.features))
         contexts, features = self._size()
-        contexts, features = contexts + more_contexts, features + more_features
+        contexts = contexts + more_contexts
+        features = features + more_features
         return contexts + features + self._crossed * contexts * features
 
     @property
@@ -150,7 +158,8 @@ class Inputs:
             return x
         if self._pairs is None:
             self._pairs = self._list_pairs()
-        left, right = _with_one(x), _with_one(_as_dense(self.features.encode(features.take(places.ravel()))))
+        left = _with_one(x)
+        right = _with_one(_as_dense(self.features.encode(features.take(places.ravel()))))
         right = right.reshape(*places.shape, -1)
         return (left[:, None, self._pairs[0]] * right[:, :, self._pairs[1]]).reshape(places.size, -1)
 
@@ -162,15 +171,15 @@ class Inputs:
             pairs.append([left[wanted], right[wanted]])
         return np.concatenate(pairs, axis=1)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         features = asdict(self.features) if self.features else None
         tables = {"contexts": asdict(self.contexts), "arm_features": features}
         return tables | {"sizes": self._sizes, "is_sparse": self.is_sparse}
 
     @classmethod
-    def restore(cls, saved: dict[str, Any], crossed: bool) -> "Inputs":
+    def restore(cls, saved: Json, crossed: bool) -> "Inputs":
         features = Columns(**saved["arm_features"]) if saved["arm_features"] else None
-        return cls(Columns(**saved["contexts"]), features, crossed, saved["sizes"], saved.get("is_sparse", False))
+        return cls(Columns(**saved["contexts"]), features, crossed, saved["sizes"], saved["is_sparse"])
 
 
 def _as_sparse(x: Any) -> sparse.csr_array:

@@ -7,10 +7,11 @@ import numpy as np
 from keras import ops
 
 from kerashyper.backend import Tensor
-from kerashyper.layers import xavier
 from kerashyper.networks import Blueprint, QNetwork
-from kerashyper.networks.torsos import WIDTH, zeros
+from kerashyper.networks.torsos import zeros
+from kerashyper.nn.layers import xavier
 
+WIDTH = 64
 FIRST_STD = 0.15
 
 
@@ -32,7 +33,8 @@ class RewardNetwork(QNetwork):
     """A Q-network whose actions are the arms, with a bias in its head."""
 
     def __init__(self, blueprint: Blueprint) -> None:
-        (torso, prior_torso), index_dim = blueprint.new_torsos(), blueprint.settings.index_dim
+        (torso, prior_torso) = blueprint.new_torsos()
+        index_dim = blueprint.settings.index_dim
         head = blueprint.new_head(torso.width + 1)
         # The prior alone then decides the first choices.
         head.kernel.assign(zeros(head.kernel.shape))

@@ -2,27 +2,32 @@
 
 import math
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 from sklearn.utils import Bunch
 
 from kerashyper import checks, migrations
-from kerashyper.archive import Groups, Reader
 from kerashyper.bandits.network import RewardNetwork, default_torso
-from kerashyper.bandits.scales import ContextScaler, RewardScaler
-from kerashyper.envs.observations import Part
-from kerashyper.indices import unit_vectors
 from kerashyper.learner import Learner, Scalars, Update
-from kerashyper.locks import letting_others_act
 from kerashyper.networks import Blueprint
+from kerashyper.nn.indices import unit_vectors
 from kerashyper.replay import Layout, Replay
+from kerashyper.runtime.archive import Groups, Json, Reader
+from kerashyper.runtime.locks import letting_others_act
+from kerashyper.scaling.contexts import ContextScaler
+from kerashyper.scaling.values import RewardScaler
 from kerashyper.settings import Settings
+from kerashyper.spaces.observations import Part
 
-DEFAULT_ROWS, DEFAULT_BYTES = 100_000, 1 << 30
+DEFAULT_ROWS = 100_000
+DEFAULT_BYTES = 1 << 30
 MAX_WIDTH = 1_000_000
-NOISE_WINDOW, CALIBRATION_ROWS = 500, 512
-DEFAULT_RATE, RATE_WITH_FIXED_UPDATES, RATE_WITH_TORSO, RATE_STEPS = 3e-3, 5e-3, 1e-3, 200
+NOISE_WINDOW = 500
+CALIBRATION_ROWS = 512
+DEFAULT_RATE = 3e-3
+RATE_WITH_FIXED_UPDATES = 5e-3
+RATE_WITH_TORSO = 1e-3
+RATE_STEPS = 200
 DECAY = 60.0
 BLOCK = 16
 # Up to so many rows, so many updates for each. Early rows teach the most, and there are few of them.
@@ -36,14 +41,19 @@ class Neural:
     def __init__(
         self, shape: tuple[int, ...], is_pixels: bool, n_outputs: int, settings: Bunch, seed: np.random.SeedSequence
     ) -> None:
-        self.settings, self._n_outputs, self.n_remembered = settings, n_outputs, 0.0
+        self.settings = settings
+        self._n_outputs = n_outputs
+        self.n_remembered = 0.0
         names = ("weights", "perturbations", "batches")
         self.rngs = dict(zip(names, map(np.random.default_rng, seed.spawn(3)), strict=True))
         self.n_errors = self.calibrate_at = 0
-        self.updates_owed, self.squared_error, self.rewards = 0.0, 0.25, RewardScaler()
+        self.updates_owed = 0.0
+        self.squared_error = 0.25
+        self.rewards = RewardScaler()
         self.can_grow = settings.torso is None
         if self.can_grow or len(shape) == 1:
-            shape, is_pixels = (max(math.prod(shape), 1),), False
+            shape = (max(math.prod(shape), 1),)
+            is_pixels = False
         self._part = Part("vector", shape, "uint8" if is_pixels else "float32")
         self.check_width(math.prod(shape))
         self._build()
@@ -56,29 +66,25 @@ class Neural:
         self.scaler = ContextScaler(shape[0], limits_length=self.can_grow) if is_scaled else None
 
     def _build(self) -> None:
-        rng, index_dim = self.rngs["weights"], self.settings.index_dim
-        settings, torso = Settings(index="gaussian", index_dim=index_dim), self.settings.torso or default_torso(rng)
+        rng = self.rngs["weights"]
+        index_dim = self.settings.index_dim
+        settings = Settings(index="gaussian", index_dim=index_dim)
+        torso = self.settings.torso or default_torso(rng)
         network = RewardNetwork(Blueprint([self._part], self._n_outputs, settings, torso, rng))
         self.learner = Learner(Update(network, settings), [self._part], with_target=False)
         self._compiled: set[int] = set()
-        self.replay = Replay(Layout([self._part], 0, index_dim), self._capacity(math.prod(self._part.shape)))
+        self.replay = Replay(Layout([self._part], 0, index_dim), _room(self.settings, self._part)[0])
         self.configure(self.settings)
 
     def configure(self, settings: Bunch) -> None:
         self.settings = settings
         self.learner.freeze({"prior_gain": np.array(settings.prior_scale, np.float32)})
 
-    def _capacity(self, width: int) -> int:
-        return self.settings.buffer_size or max(min(DEFAULT_ROWS, DEFAULT_BYTES // self._row_bytes(width)), 1)
-
-    def _row_bytes(self, width: int) -> int:
-        return width * np.dtype(self._part.dtype).itemsize + 8 * (2 + self.settings.index_dim)
-
     def check_width(self, width: int) -> None:
         if width > MAX_WIDTH:
             raise ValueError(f"A context may have at most {MAX_WIDTH:,} features, but these have {width:,}.")
-        rows = self._capacity(width)
-        checks.fits_in_memory(f"A replay of {rows:,} rows", rows * self._row_bytes(width), "Lower `buffer_size`.")
+        rows, n_bytes = _room(self.settings, self._part._replace(shape=(width,)))
+        checks.fits_in_memory(f"A replay of {rows:,} rows", n_bytes, "Lower `buffer_size`.")
 
     def widen(self, width: int) -> None:
         """Make room for features that have been 0 so far, and for more, since each width is compiled anew."""
@@ -94,7 +100,8 @@ class Neural:
         self.n_remembered = max(self.n_remembered * kept, 1.0)
 
     def _resize(self, width: int) -> None:
-        narrow, old = self.learner.arrays(), self.replay
+        narrow = self.learner.arrays()
+        old = self.replay
         self._part = self._part._replace(shape=(width, *self._part.shape[1:]))
         self._build()
         # The new inputs and outputs keep their fresh weights.
@@ -120,7 +127,8 @@ class Neural:
     def coefficients(self, x: np.ndarray) -> np.ndarray:
         # Each batch size is compiled anew, so there are few.
         most = 256 if self.can_grow or len(self._part.shape) == 1 else 16
-        size, pieces = 1 if len(x) == 1 else 16 if len(x) <= 48 else most, []
+        size = 1 if len(x) == 1 else 16 if len(x) <= 48 else most
+        pieces = []
         if size not in self._compiled:
             with letting_others_act():
                 self.learner.forward("greedy", [self._scaled(self._fitting(x[:1], size))])
@@ -150,25 +158,17 @@ class Neural:
         self.rewards.watch(reward)
         self.n_remembered += 1
 
-    def newest(self, count: int) -> np.ndarray:
-        """The slots of the last rows that were stored."""
-        return np.arange(self.replay.n_steps - min(count, len(self.replay)), self.replay.n_steps) % self.replay.capacity
-
     def train(self, slots: np.ndarray) -> None:
         """Make the updates that these new rows call for."""
         if self.scaler and self.rewards.count >= self.calibrate_at:
             self._calibrate(self.scaler)
-        n_updates, self.updates_owed = divmod(self.updates_owed + len(slots) * self._updates_per_step, 1)
+        n_updates, self.updates_owed = divmod(
+            self.updates_owed + len(slots) * _updates_per_step(self.settings, self.n_remembered), 1
+        )
         # Each size of call is compiled anew.
         blocks, rest = divmod(int(n_updates), BLOCK)
         for number, size in enumerate([BLOCK] * blocks + [4] * (rest // 4) + [1] * (rest % 4)):
             self._update(size, slots[:0] if number else slots[-size:])
-
-    @property
-    def _updates_per_step(self) -> float:
-        if self.settings.updates_per_step is not None or self.settings.torso is not None:
-            return self.settings.updates_per_step or 1.0
-        return next(updates for most, updates in DEFAULT_UPDATES if self.n_remembered <= most)
 
     def _calibrate(self, scaler: ContextScaler) -> None:
         count = self.rewards.count
@@ -178,13 +178,10 @@ class Neural:
             rows = self.rngs["batches"].choice(len(self.replay), min(len(self.replay), CALIBRATION_ROWS), replace=False)
             scaler.calibrate(self.replay.steps_at(rows).observations[0])
 
-    @property
-    def _first_rate(self) -> float:
-        own = DEFAULT_RATE if self.settings.updates_per_step is None else RATE_WITH_FIXED_UPDATES
-        return self.settings.learning_rate or (own if self.settings.torso is None else RATE_WITH_TORSO)
-
     def _update(self, n_updates: int, newest: np.ndarray) -> None:
-        settings, unit, n_rows = self.settings, self.rewards.unit, len(self.replay)
+        settings = self.settings
+        unit = self.rewards.unit
+        n_rows = len(self.replay)
         window = min(math.ceil(self.n_remembered), n_rows)
         rows = (self.rngs["batches"].random((n_updates, settings.batch_size)) * window).astype(np.intp)
         if window < n_rows:
@@ -194,32 +191,29 @@ class Neural:
         returns = ((batch.returns - self.rewards.centre) / unit).astype(np.float32)
         batch = batch._replace(observations=[self._scaled(batch.observations[0])], returns=returns)
         count = min(self.n_remembered, self.replay.capacity)
-        rate = self._first_rate * max(math.sqrt(RATE_STEPS / (RATE_STEPS + self.n_remembered)), 0.1)
+        repeats = max(_updates_per_step(settings, self.n_remembered), 1)
+        rate = _first_rate(self.settings) * max(math.sqrt(RATE_STEPS / (RATE_STEPS + self.n_remembered)), 0.1)
         # A bandit that was saved without its rows would otherwise forget the rest while fitting the first few new ones.
         if (share := len(self.replay) / min(count, CALIBRATION_ROWS)) < 1:
-            rate *= share / max(self._updates_per_step, 1)
+            rate *= share / repeats
         # Noisy rewards need weight decay and clean ones are hurt by it. A user's torso may be pretrained, so gets none.
         # Over many early updates, the full decay would bring every weight to 0, from where none recovers.
-        decay = (
-            DECAY * self.squared_error**2 / count / max(self._updates_per_step, 1) ** 2
-            if settings.torso is None
-            else None
-        )
+        decay = DECAY * self.squared_error**2 / count / repeats**2 if settings.torso is None else None
         self.learner.learn(batch, Scalars(rate, self.noise_scale / unit, weight_decay=decay), self.rngs["batches"])
         if len(newest) and math.isfinite(error := self.learner.figure("error")):
             self.n_errors += 1
             self.squared_error += (min(error**2, 1) - self.squared_error) / min(self.n_errors + 1, NOISE_WINDOW)
 
-    def resolved(self) -> dict[str, Any]:
+    def resolved(self) -> Json:
         return {
             "noise_scale": self.noise_scale,
-            "learning_rate": self._first_rate,
-            "updates_per_step": self._updates_per_step,
+            "learning_rate": _first_rate(self.settings),
+            "updates_per_step": _updates_per_step(self.settings, self.n_remembered),
             "buffer_size": self.replay.capacity,
             "scale_contexts": self.scaler is not None,
         }
 
-    def describe(self, with_replay: bool) -> dict[str, Any]:
+    def describe(self, with_replay: bool) -> Json:
         counters = {name: getattr(self, name) for name in _COUNTERS}
         replay = self.replay.sizes() if with_replay else None
         return {"shape": self._part.shape, "counters": counters, "rewards": asdict(self.rewards), "replay": replay}
@@ -229,16 +223,33 @@ class Neural:
         replay = self.replay.arrays() if with_replay else {}
         return {"learner": self.learner.arrays(), "scaler": scaler, "replay": replay}
 
-    def restore(self, saved: dict[str, Any], reader: Reader) -> None:
+    def restore(self, saved: Json, reader: Reader) -> None:
         if self.can_grow and saved["shape"][0] > self._part.shape[0]:
             self.check_width(saved["shape"][0])
             self._resize(saved["shape"][0])
-        if reader.manifest["version"] < 3:
-            migrations.upgrade_bandit(reader, self.learner, self.replay)
-        counters = {"n_remembered": saved["rewards"]["count"]} | saved["counters"]
-        vars(self).update({name: counters[name] for name in _COUNTERS})
-        self.rewards, arrays = RewardScaler(**saved["rewards"]), self.arrays(with_replay=False)
+        migrations.upgrade_bandit(reader, self.learner, self.replay)
+        vars(self).update({name: saved["counters"][name] for name in _COUNTERS})
+        self.rewards = RewardScaler(**saved["rewards"])
+        arrays = self.arrays(with_replay=False)
         self.learner.restore(reader.read_into("learner", arrays["learner"]))
         reader.read_into("scaler", arrays["scaler"])
         if saved["replay"]:
             self.replay.restore(saved["replay"], reader)
+
+
+def _room(settings: Bunch, part: Part) -> tuple[int, int]:
+    """The replay's rows, and their bytes."""
+    row = math.prod(part.shape) * np.dtype(part.dtype).itemsize + 8 * (2 + settings.index_dim)
+    rows = settings.buffer_size or max(min(DEFAULT_ROWS, DEFAULT_BYTES // row), 1)
+    return rows, rows * row
+
+
+def _first_rate(settings: Bunch) -> float:
+    own = DEFAULT_RATE if settings.updates_per_step is None else RATE_WITH_FIXED_UPDATES
+    return settings.learning_rate or (own if settings.torso is None else RATE_WITH_TORSO)
+
+
+def _updates_per_step(settings: Bunch, n_rows: float) -> float:
+    if settings.updates_per_step is not None or settings.torso is not None:
+        return settings.updates_per_step or 1.0
+    return next(updates for most, updates in DEFAULT_UPDATES if n_rows <= most)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.stats import norm
 from scipy.stats import t as student
 
@@ -16,8 +17,8 @@ from kerashyper.bandits.bandit import Bandit
 from kerashyper.bandits.columns import as_floats
 from kerashyper.bandits.estimators import LinearHyperBandit
 from kerashyper.bandits.inputs import checked_column, checked_rewards
-from kerashyper.estimates import Estimate, reward_range
-from kerashyper.tables import as_frame, as_table
+from kerashyper.tables import TableLike, as_frame, as_table
+from kerashyper.tables.estimates import Estimate, reward_range
 
 METHODS = ("doubly_robust", "ips", "self_normalized")
 FEW_ROWS = 100
@@ -26,14 +27,14 @@ MISSING_WEIGHT = 3.0  # Standard errors by which the mean weight must fall short
 
 def estimate_value(
     policy: Any,
-    contexts: Any,
+    contexts: TableLike | None,
     arms: Any,
-    rewards: Any,
-    propensities: Any,
+    rewards: ArrayLike,
+    propensities: ArrayLike,
     *,
     method: str = "doubly_robust",
     confidence: float = 0.9,
-    arm_features: Any = None,
+    arm_features: TableLike | None = None,
 ) -> Estimate:
     """Estimate the mean reward of `policy` on the contexts of a log. It warns where the log says too little.
 
@@ -53,7 +54,8 @@ def estimate_value(
     """
     checks.choice("method", method, METHODS)
     quantile = norm.ppf(0.5 + checks.number("confidence", confidence, 0.5, 0.9999) / 2)
-    logged, rewards = checked_column(arms, "arms").tolist(), checked_rewards(rewards)
+    logged = checked_column(arms, "arms").tolist()
+    rewards = checked_rewards(rewards)
     propensities = _checked_propensities(propensities)
     if not len(logged) == len(rewards) == len(propensities) > 1:
         raise ValueError(
@@ -63,7 +65,8 @@ def estimate_value(
     options = {} if arm_features is None else {"arm_features": arm_features}
     chances = _chances(policy, np.zeros((len(logged), 0)) if contexts is None else contexts, len(logged), options)
     names = list(dict.fromkeys([*chances.columns, *logged])) if arm_features is None else _described(arm_features)
-    positions = (every_arm := Arms(names)).positions(logged, "`arms`")
+    every_arm = Arms(names)
+    positions = every_arm.positions(logged, "`arms`")
     table = np.zeros((len(logged), len(names)))
     table[:, every_arm.positions(chances.columns, "`policy`")] = chances.to_numpy()
     weights = table[np.arange(len(logged)), positions] / propensities
@@ -80,7 +83,8 @@ def estimate_value(
         terms = mean + weights * (rewards - mean) / weights.mean()
     else:
         terms = weights * rewards
-    mean, effective_rows = float(terms.mean()), float(weights.sum() ** 2 / (weights @ weights))
+    mean = float(terms.mean())
+    effective_rows = float(weights.sum() ** 2 / (weights @ weights))
     low, high = _interval(terms, quantile)
     # A reward that none of n rows had may still have a chance of about 3 / n, and the terms then show no spread.
     unseen = min(-math.log(norm.sf(quantile)) / effective_rows, 1)
@@ -89,8 +93,9 @@ def estimate_value(
     return _allowing_for_gaps(estimate, weights, rewards, quantile)
 
 
-def _checked_propensities(propensities: Any) -> np.ndarray:
-    numbers = as_floats(column := checked_column(propensities, "propensities")).astype(np.float64)
+def _checked_propensities(propensities: ArrayLike) -> np.ndarray:
+    column = checked_column(propensities, "propensities")
+    numbers = as_floats(column).astype(np.float64)
     if not (valid := (numbers > 0) & (numbers <= 1 + 1e-6)).all():
         row = np.argmin(valid)
         raise ValueError(
@@ -99,12 +104,12 @@ def _checked_propensities(propensities: Any) -> np.ndarray:
     return numbers
 
 
-def _described(arm_features: Any) -> list:
+def _described(arm_features: TableLike) -> list:
     table = as_table(arm_features, "arm_features")
     return table.index.tolist() if isinstance(table, pd.DataFrame) else list(range(table.shape[-2]))
 
 
-def _chances(policy: Any, contexts: Any, n_rows: int, options: dict[str, Any]) -> pd.DataFrame:
+def _chances(policy: Any, contexts: TableLike | None, n_rows: int, options: dict[str, Any]) -> pd.DataFrame:
     if isinstance(policy, Bandit):
         table = policy.predict_proba(contexts, **options)
         policy = pd.DataFrame(table, columns=_described(*options.values()) if options else policy.arms_)
@@ -122,7 +127,9 @@ def _chances(policy: Any, contexts: Any, n_rows: int, options: dict[str, Any]) -
     return policy
 
 
-def _cross_fitted(contexts: Any, names: list, arms: np.ndarray, rewards: np.ndarray, features: Any) -> np.ndarray:
+def _cross_fitted(
+    contexts: TableLike | None, names: list, arms: np.ndarray, rewards: np.ndarray, features: Any
+) -> np.ndarray:
     """Each arm's predicted reward in each row, from a model that has not seen that row."""
     table = np.zeros((len(arms), 0)) if contexts is None else as_table(as_frame(contexts), "contexts")
     if table.shape[0] != len(arms):
@@ -134,7 +141,8 @@ def _cross_fitted(contexts: Any, names: list, arms: np.ndarray, rewards: np.ndar
     predicted = np.empty((len(arms), len(names)))
     for parity in range(2):
         model = LinearHyperBandit(names if features is None else None, index_dim=1, random_state=0)
-        (known, its_options), (other, options) = half(parity), half(1 - parity)
+        (known, its_options) = half(parity)
+        (other, options) = half(1 - parity)
         model.fit(known, arms[parity::2], rewards[parity::2], **its_options)
         predicted[1 - parity :: 2] = model.q_values(other, **options)[0]
     return predicted.clip(rewards.min(), rewards.max())
@@ -142,7 +150,8 @@ def _cross_fitted(contexts: Any, names: list, arms: np.ndarray, rewards: np.ndar
 
 def _interval(terms: np.ndarray, quantile: float) -> tuple[float, float]:
     """For the mean, with Hall's (1992) correction for skew, of which rare rewards and large weights bring much."""
-    mean, error = terms.mean(), terms.std(ddof=1) / math.sqrt(len(terms))
+    mean = terms.mean()
+    error = terms.std(ddof=1) / math.sqrt(len(terms))
     skew = np.mean(((terms - mean) / error) ** 3) / len(terms) ** 2 if error else 0
     # A variance that rests on a few large terms has few degrees of freedom (Satterthwaite, 1946).
     squares = (terms - mean) ** 2
@@ -159,7 +168,8 @@ def _interval(terms: np.ndarray, quantile: float) -> tuple[float, float]:
 
 def _allowing_for_gaps(estimate: Estimate, weights: np.ndarray, rewards: np.ndarray, quantile: float) -> Estimate:
     """Weights have a mean of 1 if the log could have made each of the policy's choices. The rest may pay anything."""
-    missing, error = 1 - weights.mean(), weights.std(ddof=1) / math.sqrt(len(weights))
+    missing = 1 - weights.mean()
+    error = weights.std(ddof=1) / math.sqrt(len(weights))
     if missing > MISSING_WEIGHT * error + 1e-9:
         warnings.warn(
             f"About {missing:.0%} of the policy's choices were never or hardly ever open to the logging policy. The "

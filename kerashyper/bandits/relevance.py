@@ -56,9 +56,11 @@ def pooling(means: np.ndarray, counts: np.ndarray, variance: float) -> np.ndarra
 
     This is empirical Bayes, averaged over the variance between outputs. The best of many would otherwise be overrated.
     """
-    tried, shifts = counts > 0, np.zeros(len(means))
+    tried = counts > 0
+    shifts = np.zeros(len(means))
     if tried.sum() > 3 and variance:
-        means, noises = means[tried], variance / counts[tried]
+        means = means[tried]
+        noises = variance / counts[tried]
         weights = 1 / (noises + variance * 2.0 ** np.arange(-16, 13)[:, None])
         gaps = means - np.average(np.broadcast_to(means, weights.shape), axis=1, weights=weights, keepdims=True)
         evidence = (np.log(weights) - weights * gaps**2).sum(axis=1) / 2 - np.log(weights.sum(axis=1)) / 2

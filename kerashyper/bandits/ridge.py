@@ -1,29 +1,21 @@
 """The hypermodel's closed form, for features that are fixed."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.utils import Bunch
 
 from kerashyper import checks
-from kerashyper.archive import Groups, Reader
+from kerashyper.bandits.model import NOISE_SHARE, Model, reward_span
 from kerashyper.bandits.relevance import estimate_penalties, pooling
-from kerashyper.indices import unit_vectors
+from kerashyper.nn.indices import unit_vectors
+from kerashyper.runtime.archive import Groups, Json, Reader
 
 # Rounding errors build up in an inverse that is only ever corrected.
 UPDATES_BEFORE_INVERTING = 2000
-# Residuals hold the model's misfit as well as the noise, and exploring does not shrink the misfit.
-NOISE_SHARE = 0.75
 POOLED_ROWS = 100  # An arm's variance starts at that of all arms, with the weight of so many rows.
 FEWEST_COUNTS = 0.1  # Forgetting stops here, so that an arm that is never played keeps a finite spread.
 
 
-def reward_span(reward_range: np.ndarray) -> float:
-    low, high = reward_range.tolist()
-    return high - low if high > low else (abs(high) if high == low else 0) or 1.0
-
-
-class Ridge:
+class Ridge(Model[np.ndarray]):
     """One ridge regression an output, of the targets (r, z) on x, where z is a random unit vector for each row.
 
     With the precision Λ = λS² + Σ x xᵀ, the features' scales S and penalties λ, and random unit rows Z₀:
@@ -34,34 +26,30 @@ class Ridge:
     only on the set of rows seen, so neither their order nor their batches matter.
     """
 
-    can_grow, rows_a_call = True, 1 << 11  # Acting waits for each call.
+    rows_a_call = 1 << 11
 
     def __init__(self, width: int, n_outputs: int, settings: Bunch, seed: np.random.SeedSequence) -> None:
-        self.settings, self.n_updates, self._n_outputs = settings, 0, n_outputs
+        self.settings = settings
+        self.n_updates = 0
+        self._n_outputs = n_outputs
         self.rngs = dict(zip(("prior", "perturbations"), map(np.random.default_rng, seed.spawn(2)), strict=True))
         n_targets = 1 + settings.index_dim
-        self.counts, self.reward_scatter = np.zeros(n_outputs), np.zeros(n_outputs)
+        self.counts = np.zeros(n_outputs)
+        self.reward_scatter = np.zeros(n_outputs)
         # Added to each output's mean in a report. Choosing does without, so that no arm is judged by the others.
         self.shifts = np.zeros(n_outputs)
         self.reward_range = np.array([np.inf, -np.inf])
         self.target_means = np.zeros((n_outputs, n_targets))
         self.untried = unit_vectors(self.rngs["prior"], (n_outputs, settings.index_dim))
-        self.means, self.scales, self.is_binary = np.zeros((n_outputs, 0)), np.zeros(0), np.zeros(0, bool)
+        self.means = np.zeros((n_outputs, 0))
+        self.scales = np.zeros(0)
+        self.is_binary = np.zeros(0, bool)
         self.scatter, self.inverse = np.zeros((2, n_outputs, 0, 0))
         self.cross, self.prior, self.weights = np.zeros((3, n_outputs, 0, n_targets))
         self._noise_scale: float | None = None  # Until the weights next change.
-        self.penalties, self.n_zeros = np.zeros(0), np.zeros(0)
+        self.penalties = np.zeros(0)
+        self.n_zeros = np.zeros(0)
         self.widen(width)
-
-    @property
-    def linear(self) -> "Ridge":
-        return self
-
-    def for_linear(self, x: np.ndarray) -> np.ndarray:
-        return x
-
-    def remember(self, n_rows: float) -> None:
-        """Only a network has rows to go back to."""
 
     def check_width(self, width: int) -> None:
         n_bytes = 32 * self._n_outputs * width * (width + self.settings.index_dim)
@@ -69,10 +57,10 @@ class Ridge:
         checks.fits_in_memory(f"A linear bandit with {width:,} features", n_bytes, advice)
 
     def widen(self, width: int) -> None:
-        """Add features that have been 0 so far."""
         self.check_width(width)
         self._noise_scale = None
-        old, new = len(self.scales), width - len(self.scales)
+        old = len(self.scales)
+        new = width - len(self.scales)
         prior = np.zeros((self._n_outputs, new, 1 + self.settings.index_dim))
         prior[..., 1:] = unit_vectors(self.rngs["prior"], (new, self._n_outputs, prior.shape[2] - 1)).swapaxes(0, 1)
         self.prior = np.concatenate([self.prior, prior], axis=1)
@@ -84,10 +72,13 @@ class Ridge:
         self.cross = np.pad(self.cross, [(0, 0), (0, new), (0, 0)])
         self.scatter, self.inverse = (np.pad(a, [(0, 0), (0, new), (0, new)]) for a in (self.scatter, self.inverse))
         self.inverse[:, range(old, width), range(old, width)] = 1 / penalty
-        self.scales, self.is_binary = np.append(self.scales, np.ones(new)), np.append(self.is_binary, [True] * new) > 0
+        self.scales = np.append(self.scales, np.ones(new))
+        self.is_binary = np.append(self.is_binary, [True] * new) > 0
 
     def add_outputs(self, count: int) -> None:
-        old, self._n_outputs, depth = self._n_outputs, self._n_outputs + count, self.settings.index_dim
+        old = self._n_outputs
+        self._n_outputs = self._n_outputs + count
+        depth = self.settings.index_dim
         for name, array in self.arrays(True)["model"].items():
             if name not in ("reward_range", "scales", "penalties", "is_binary", "n_zeros"):
                 setattr(self, name, np.pad(array, [(0, count)] + [(0, 0)] * (array.ndim - 1)))
@@ -180,14 +171,16 @@ class Ridge:
         self.penalties = self._measure_penalties()
         new = self.penalties * self.scales**2
         changed = np.flatnonzero(new != old)
-        change, diagonal_rows = (new - old)[changed], np.zeros((len(changed), len(old)))
+        change = (new - old)[changed]
+        diagonal_rows = np.zeros((len(changed), len(old)))
         diagonal_rows[range(len(changed)), changed] = np.sqrt(np.abs(change))
         self.n_updates += 1
         is_far = len(changed) and np.abs(np.log2(new / old)).max() > 4
         afresh = is_far or self.n_updates % UPDATES_BEFORE_INVERTING == 0
         for at in range(self._n_outputs) if afresh or len(changed) else added:
             own = added.get(at, diagonal_rows[:0])
-            rows, signs = np.concatenate([own, diagonal_rows]), np.concatenate([np.ones(len(own)), np.sign(change)])
+            rows = np.concatenate([own, diagonal_rows])
+            signs = np.concatenate([np.ones(len(own)), np.sign(change)])
             is_near = not afresh and len(rows) <= 1 + len(old) // 4
             if not is_near or not self._correct_inverse(at, rows, signs):
                 self._invert(at)
@@ -196,7 +189,8 @@ class Ridge:
 
     def _add(self, at: int, x: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Add rows to one output's sums, and return the rows u whose uᵀu its scatter has gained."""
-        before, count = self.counts[at], len(x)
+        before = self.counts[at]
+        count = len(x)
         self.counts[at] += count
         if self.settings.fit_intercept:
             # Measuring from the point between the old mean and the batch's makes one product serve for both the
@@ -251,23 +245,13 @@ class Ridge:
         inverse = np.linalg.inv(precision / size) / size
         self.inverse[at] = (inverse + inverse.T) / 2
 
-    def resolved(self) -> dict[str, Any]:
-        return {"noise_scale": self.noise_scale}
-
-    def describe(self, with_replay: bool) -> dict[str, Any]:
+    def describe(self, with_replay: bool) -> Json:
         return {"n_updates": self.n_updates}
-
-    def configure(self, settings: Bunch) -> None:
-        self.settings = settings
 
     def arrays(self, with_replay: bool) -> Groups:
         own = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         return {"model": {name: np.ascontiguousarray(value) for name, value in own.items()}}
 
-    def restore(self, saved: dict[str, Any], reader: Reader, prefix: str = "") -> None:
+    def restore(self, saved: Json, reader: Reader, prefix: str = "") -> None:
         arrays = self.arrays(True)["model"]
-        if reader.manifest["version"] < 6:
-            del arrays["penalties"]  # They were `l2`.
-        if "n_zeros" not in reader.names(f"{prefix}model"):
-            del arrays["n_zeros"], arrays["shifts"]  # At 0, they leave its predictions as they were.
         vars(self).update(reader.read_into(f"{prefix}model", arrays), n_updates=saved["n_updates"], _noise_scale=None)

@@ -2,14 +2,16 @@
 
 import copy
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from kerashyper.archive import Groups, Reader
+from kerashyper.runtime.archive import Groups, Reader
 from kerashyper.tables import as_frame
 
 FEWEST_ROWS = 20
@@ -17,13 +19,13 @@ FEWEST_ROWS = 20
 # arguments. Trees are left out, since their compiled code follows whatever indices a file gives it.
 _TRUSTED = re.compile(
     r"builtins\.object|numpy\.(dtype|number|integer|floating|mean|median|max|min)"
-    r"|scipy\.interpolate\._bsplines\.BSpline|scipy\.[\w.]*array_api_compat\.numpy\._aliases\.asarray"
-    r"|sklearn\.compose\._column_transformer\.make_column_selector"
+    r"|scipy\.interpolate\._bsplines\._?BSpline|scipy\.[\w.]*array_api_compat\.numpy\._aliases\.asarray"
+    r"|sklearn\.compose\._column_transformer\.(make_column_selector|_RemainderColsList)"
     r"|sklearn\.feature_selection\._\w+\.(chi2|[fr]_regression|f_classif|mutual_info_(classif|regression))"
 )
 
 
-def checked_transformer(name: str, value: Any) -> Any:
+def checked_transformer(name: str, value: object) -> Any:
     if value is not None and not (hasattr(value, "fit") and hasattr(value, "transform")):
         raise TypeError(f"`{name}` must have `fit` and `transform`, as in scikit-learn. Received: {value!r:.200}")
     return value
@@ -43,11 +45,11 @@ def ready(transformer: Any, contexts: Any) -> Any:
     return transformer.fit(contexts)
 
 
-def fitted_or_none(transformer: Any) -> Any:
+def fitted_or_none(transformer: BaseEstimator | Callable) -> Any:
     return copy.deepcopy(transformer) if transformer is not None and _is_fitted(transformer) else None
 
 
-def _is_fitted(transformer: Any) -> bool:
+def _is_fitted(transformer: BaseEstimator | Callable) -> bool:
     if isinstance(transformer, Pipeline):  # Its own check looks only at the last step.
         return all(_is_fitted(step) for _, step in transformer.steps if step not in (None, "passthrough"))
     try:
@@ -64,7 +66,7 @@ def transformed(transformer: Any, contexts: Any) -> Any:
     return transformer.transform(contexts) if np.shape(contexts)[0] else contexts
 
 
-def to_arrays(transformer: Any) -> Groups:
+def to_arrays(transformer: BaseEstimator | Callable) -> Groups:
     if transformer is None:
         return {}
     import skops.io

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from kerashyper.archive import Groups, Reader
 from kerashyper.bandits.drift import THRESHOLD, Change
+from kerashyper.bandits.model import Model
+from kerashyper.runtime.archive import Groups, Json, Reader
 
 EVIDENCE = 4.0  # The log of the odds at which a fall counts as over. They grow with the chances to be wrong.
 MOST_A_ROW = 2.0  # So that one large reward does not settle it.
@@ -38,10 +39,10 @@ class Trial:
     surplus: float = 0.0
 
     def __post_init__(self) -> None:
-        self.former: Any = None
+        self.former: Model
 
     @classmethod
-    def after(cls, change: Change, linear: Any, n_remembered: float) -> "Trial":
+    def after(cls, change: Change, linear: Model, n_remembered: float) -> "Trial":
         least = change.predicted - change.shortfall / 4
         trial = cls(change.output, change.shortfall, least, change.variance, n_remembered * (1 - change.kept))
         trial.former = copy_of(linear)
@@ -62,20 +63,20 @@ class Trial:
         self.n_rows += len(outputs)
         return self.evidence > EVIDENCE + math.log1p(self.n_rows)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         return asdict(self) | {"model": self.former.describe(True)}
 
     def arrays(self) -> Groups:
         return {f"former/{group}": arrays for group, arrays in self.former.arrays(True).items()}
 
     @classmethod
-    def restore(cls, saved: dict[str, Any], linear: Any, reader: Reader) -> "Trial":
+    def restore(cls, saved: Json, linear: Model, reader: Reader) -> "Trial":
         trial = cls(**{name: value for name, value in saved.items() if name != "model"})
         trial.former = copy_of(linear)
         trial.former.restore(saved["model"], reader, "former/")
         return trial
 
 
-def copy_of(linear: Any) -> Any:
+def copy_of(linear: Model) -> Model:
     """It shares the generators, which the bandit saves by name."""
     return copy.deepcopy(linear, {id(linear.rngs): linear.rngs})

@@ -9,9 +9,10 @@ from keras import ops
 from kerashyper import checks
 from kerashyper.agents.neural.agent import NeuralAgent
 from kerashyper.backend import Tensor
-from kerashyper.indices import IndexDistribution
-from kerashyper.learner import SameIndexUpdate, Terms, Update
+from kerashyper.learner import SameIndexUpdate, Update
 from kerashyper.networks import Blueprint, QNetwork, Stack
+from kerashyper.nn.indices import IndexDistribution
+from kerashyper.replay import Batch
 from kerashyper.settings import Settings
 
 
@@ -54,7 +55,8 @@ class Ensemble(QNetwork):
     def __init__(self, blueprint: Blueprint) -> None:
         settings = blueprint.settings
         stack = partial(Stack, n_actions=blueprint.n_actions, scales=[1] * settings.index_dim, rng=blueprint.rng)
-        members, priors = stack(blueprint.new_torso), stack(blueprint.new_prior_torso)
+        members = stack(blueprint.new_torso)
+        priors = stack(blueprint.new_prior_torso)
         super().__init__(members, None, priors, n_actions=blueprint.n_actions, index_dim=settings.index_dim)
         self.prior_scale = settings.prior_scale
 
@@ -83,21 +85,22 @@ class EnsembleUpdate(SameIndexUpdate):
 
     def __init__(self, network: QNetwork, settings: Settings, bootstrap: bool) -> None:
         super().__init__(network, settings)
-        self.distribution, self.bootstrap = Members("one_hot", settings.index_dim), bootstrap
+        self.distribution = Members("one_hot", settings.index_dim)
+        self.bootstrap = bootstrap
         # A perturbation is a unit vector, so that each member's share of it has variance 1 / members.
         self.noise_scale = settings.noise_scale * settings.index_dim**0.5
 
-    def indices(self, terms: Terms) -> Tensor:
+    def indices(self, batch: Batch) -> Tensor:
         return ops.convert_to_tensor(np.insert(np.eye(self.settings.index_dim, dtype=np.float32), 0, 1, axis=1))
 
-    def next_value(self, outputs: Tensor, selector: Tensor | None, terms: Terms) -> Tensor:
-        own = super().next_value(outputs, selector, terms)
+    def next_value(self, outputs: Tensor, selector: Tensor | None, batch: Batch) -> Tensor:
+        own = super().next_value(outputs, selector, batch)
         if self.settings.optimism == 1:
             return own
-        return ops.max(ops.sum(own[:, None] * terms.target_indices[..., 1:], axis=-1), axis=1, keepdims=True)
+        return ops.max(ops.sum(own[:, None] * batch.target_indices[..., 1:], axis=-1), axis=1, keepdims=True)
 
-    def loss(self, errors: Tensor, terms: Terms) -> Tensor:
+    def loss(self, errors: Tensor, batch: Batch) -> Tensor:
         # The signs of a perturbation are fair coins, tossed once for each transition and member.
-        kept = ops.cast(terms.perturbations > 0, "float32") if self.bootstrap else 1
+        kept = ops.cast(batch.perturbations > 0, "float32") if self.bootstrap else 1
         # A sum gives each member the gradient that it would have alone.
         return ops.sum(ops.square(errors) * kept, axis=-1)

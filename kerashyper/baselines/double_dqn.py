@@ -27,5 +27,6 @@ class DoubleDQN(NeuralAgent):
 
     def make_network(self, blueprint: Blueprint) -> QNetwork:
         torso = blueprint.new_torso()
-        head, value_head = blueprint.new_point_head(torso), blueprint.new_value_head(torso)
+        head = blueprint.new_point_head(torso)
+        value_head = blueprint.new_value_head(torso)
         return QNetwork(torso, head, n_actions=blueprint.n_actions, index_dim=0, value_head=value_head)

@@ -7,10 +7,10 @@ from keras import ops
 
 from kerashyper.backend import Tensor
 from kerashyper.baselines.same_index import SameIndexAgent
-from kerashyper.layers import xavier
 from kerashyper.networks import Blueprint, NonlinearNetwork, QNetwork, Stack
 from kerashyper.networks.symbolic import affine
 from kerashyper.networks.torsos import zeros
+from kerashyper.nn.layers import xavier
 
 HIDDEN = 50
 
@@ -29,24 +29,31 @@ class EpinetDQN(SameIndexAgent):
 
 class Epinet(NonlinearNetwork):
     def __init__(self, blueprint: Blueprint) -> None:
-        settings, rng, n_actions = blueprint.settings, blueprint.rng, blueprint.n_actions
-        torso, part = blueprint.new_torso(), blueprint.parts[-1]
+        settings = blueprint.settings
+        rng = blueprint.rng
+        n_actions = blueprint.n_actions
+        torso = blueprint.new_torso()
+        part = blueprint.parts[-1]
         priors = Stack(blueprint.new_prior_torso, n_actions, [1] * settings.index_dim, rng)
         super().__init__(settings, rng, torso, blueprint.new_point_head(torso), priors, n_actions=n_actions)
-        self.prior_scale, self.input_kind = settings.prior_scale, part.kind
+        self.prior_scale = settings.prior_scale
+        self.input_kind = part.kind
 
         def weight(*shape: int) -> keras.Variable:
             return self.add_weight(shape, xavier(rng) if len(shape) == 2 else zeros)
 
         # The hidden layer's input is a concatenation, so its weights come in three blocks.
-        self.from_features, self.from_index = weight(torso.width, HIDDEN), weight(settings.index_dim, HIDDEN)
+        self.from_features = weight(torso.width, HIDDEN)
+        self.from_index = weight(settings.index_dim, HIDDEN)
         if part.kind != "image":
             self.from_input = weight(part.n_states or part.shape[0], HIDDEN)
         self.hidden_bias = weight(HIDDEN)
-        self.kernel, self.bias = weight(HIDDEN, n_actions * self.index_dim), weight(n_actions * self.index_dim)
+        self.kernel = weight(HIDDEN, n_actions * self.index_dim)
+        self.bias = weight(n_actions * self.index_dim)
 
     def values(self, inputs: list[Tensor], encoded: list[Tensor], indices: Tensor) -> Tensor:
-        features, index = ops.cast(self.torso.features(encoded), "float32"), indices[:, 1:]
+        features = ops.cast(self.torso.features(encoded), "float32")
+        index = indices[:, 1:]
         hidden = affine(lambda x: ops.matmul(ops.stop_gradient(x), self.from_features) + self.hidden_bias, features)
         if self.input_kind == "state":
             hidden = hidden + ops.take(self.from_input, inputs[-1], axis=0)

@@ -6,8 +6,8 @@ from keras import ops
 
 from kerashyper.backend import Tensor
 from kerashyper.baselines.same_index import SameIndexAgent
-from kerashyper.layers import HypermodelDense
 from kerashyper.networks import Blueprint, QNetwork
+from kerashyper.nn.layers import HypermodelDense
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -18,7 +18,8 @@ class HyperDQN(SameIndexAgent):
     """
 
     def make_network(self, blueprint: Blueprint) -> QNetwork:
-        settings, (torso, prior_torso) = blueprint.settings, blueprint.new_torsos()
+        settings = blueprint.settings
+        (torso, prior_torso) = blueprint.new_torsos()
         head = blueprint.new_head(torso.width + 1, settings.prior_scale, kind=WithBias)
         # A prior bias is the same in every state, so it would be learnt away after crowding out the rest.
         head.prior_kernel.assign(head.prior_kernel.numpy() * ([[1]] * torso.width + [[0]]))

@@ -34,14 +34,17 @@ class HyperModelDQN(SameIndexAgent):
 
 class WholeHypermodel(NonlinearNetwork):
     def __init__(self, blueprint: Blueprint) -> None:
-        settings, rng, n_actions = blueprint.settings, blueprint.rng, blueprint.n_actions
+        settings = blueprint.settings
+        rng = blueprint.rng
+        n_actions = blueprint.n_actions
         learnt = Stack(blueprint.new_torso, n_actions, [1] + [FIRST_SPREAD] * settings.index_dim, rng)
         super().__init__(settings, rng, learnt, None, n_actions=n_actions)
         # This prior is not linear in the index, so it can be neither cached nor scaled on the warm-up.
         # Normalizing its last layer gives it a size of about 1 instead.
         scales = [settings.index_dim**-0.5] * settings.index_dim
         self.priors = Stack(lambda: blueprint.new_torso(layer_norm=True), n_actions, scales, rng)
-        self.priors.trainable, self.prior_scale = False, settings.prior_scale
+        self.priors.trainable = False
+        self.prior_scale = settings.prior_scale
 
     def values(self, inputs: list[Tensor], encoded: list[Tensor], indices: Tensor) -> Tensor:
         prior = self.priors.values(self.priors.encode(inputs), indices[:, 1:])

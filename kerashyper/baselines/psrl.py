@@ -27,7 +27,8 @@ class PSRL(TabularAgent):
 
 class SampledModel(Planner):
     def sample(self, rng: np.random.Generator) -> np.ndarray:
-        moves, half = self.counts.move_matrix().toarray(), self.settings.prior_weight / 2
+        moves = self.counts.move_matrix().toarray()
+        half = self.settings.prior_weight / 2
         endings = self.counts.visits.ravel() - moves.sum(axis=1)
         concentrations = np.column_stack([moves + half / moves.shape[1], endings + half])
         # A gamma variable of tiny shape underflows, so this draws its logarithm: G(a) = G(a + 1) · U^(1/a).

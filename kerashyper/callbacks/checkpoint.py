@@ -5,11 +5,12 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from kerashyper import archive, checks
+from kerashyper import checks
 from kerashyper.agents import Agent
 from kerashyper.agents.hooks import Callback
-from kerashyper.archive import FilePath
 from kerashyper.callbacks.side_tasks import warning_on_failure
+from kerashyper.runtime import archive
+from kerashyper.runtime.archive import FilePath
 
 
 class Checkpoint(Callback):
@@ -30,16 +31,21 @@ class Checkpoint(Callback):
     def __init__(
         self, path: FilePath, every: int = 50_000, *, replay: bool = True, resume: bool = False, overwrite: bool = False
     ) -> None:
-        self.path, self.every, self.replay = Path(path).expanduser(), checks.whole("every", every), replay
-        self.resume, self.overwrite = checks.flag("resume", resume), checks.flag("overwrite", overwrite)
+        self.path = Path(path).expanduser()
+        self.every = checks.whole("every", every)
+        self.replay = replay
+        self.resume = checks.flag("resume", resume)
+        self.overwrite = checks.flag("overwrite", overwrite)
 
     def saved_run(self) -> Path | None:
         return self.path if self.resume and self.path.is_file() else None
 
     def on_fit_begin(self, agent: Agent, steps: int) -> None:
         archive.check_writable(self.path)
-        self._saved_at, self._steps_there = agent.n_steps_, 0 if self.overwrite else _steps_in(self.path)
-        self._beside, self._is_beside = self.path.with_name(f"{self.path.stem}.new{self.path.suffix}"), False
+        self._saved_at = agent.n_steps_
+        self._steps_there = 0 if self.overwrite else _steps_in(self.path)
+        self._beside = self.path.with_name(f"{self.path.stem}.new{self.path.suffix}")
+        self._is_beside = False
         if self._steps_there > agent.n_steps_:
             warnings.warn(
                 f"{self.path} holds a run of {self._steps_there:,} steps, so saves go to {self._beside.name} until "
@@ -59,7 +65,8 @@ class Checkpoint(Callback):
         self._save(agent)
 
     def _save(self, agent: Agent) -> None:
-        self._saved_at, is_behind = agent.n_steps_, agent.n_steps_ < self._steps_there
+        self._saved_at = agent.n_steps_
+        is_behind = agent.n_steps_ < self._steps_there
         if not math.isfinite(getattr(agent, "loss_", 0)):
             return  # Weights that have diverged must not replace good ones.
         with warning_on_failure(f"No checkpoint was written at step {agent.n_steps_}"):

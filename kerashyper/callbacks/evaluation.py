@@ -1,13 +1,14 @@
 """Evaluating as training goes."""
 
 import math
-from typing import Any
 
-from kerashyper import archive, checks
+from kerashyper import checks
 from kerashyper.agents import Agent
 from kerashyper.agents.hooks import Callback
-from kerashyper.archive import FilePath
 from kerashyper.callbacks.side_tasks import warning_on_failure
+from kerashyper.envs.source import EnvLike
+from kerashyper.runtime import archive
+from kerashyper.runtime.archive import FilePath
 
 
 class Evaluation(Callback):
@@ -27,7 +28,7 @@ class Evaluation(Callback):
 
     def __init__(
         self,
-        env: Any = None,
+        env: EnvLike | None = None,
         *,
         every: int = 10_000,
         episodes: int = 10,
@@ -36,8 +37,12 @@ class Evaluation(Callback):
         stop_at: float | None = None,
         seed: int | None = None,
     ) -> None:
-        self.env, self.explore, self.best_path, self.seed = env, explore, best_path, seed
-        self.every, self.episodes = checks.whole("every", every), checks.whole("episodes", episodes)
+        self.env = env
+        self.explore = explore
+        self.best_path = best_path
+        self.seed = seed
+        self.every = checks.whole("every", every)
+        self.episodes = checks.whole("episodes", episodes)
         self.stop_at = None if stop_at is None else checks.number("stop_at", stop_at, low=-math.inf)
 
     def on_fit_begin(self, agent: Agent, steps: int) -> None:
@@ -56,10 +61,8 @@ class Evaluation(Callback):
                 self._evaluate(agent)
 
     def _evaluate(self, agent: Agent) -> None:
-        step, score = (
-            agent.n_steps_,
-            agent.score(self.env, episodes=self.episodes, explore=self.explore, seed=self.seed),
-        )
+        step = agent.n_steps_
+        score = agent.score(self.env, episodes=self.episodes, explore=self.explore, seed=self.seed)
         is_best = all(score > each["return"] for each in agent.evaluations_ if each["step"] not in self._unsaved_steps)
         agent.evaluations_.append({"step": step, "episodes": agent.n_episodes_, "return": score})
         if is_best and self.best_path is not None:

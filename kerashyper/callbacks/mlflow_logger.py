@@ -17,18 +17,19 @@ from typing import Any
 
 from kerashyper import backend, release
 from kerashyper.agents import Agent, NeuralAgent
+from kerashyper.agents.history import FIGURES
 from kerashyper.agents.hooks import Callback
-from kerashyper.agents.run import FIGURES
-from kerashyper.callbacks import mlflow_store
-from kerashyper.callbacks.mlflow_run import Destination, Point, RunWriter
-from kerashyper.callbacks.outbox import Outbox
 from kerashyper.callbacks.side_tasks import warning_on_failure
+from kerashyper.tracking import mlflow_store
+from kerashyper.tracking.outbox import Outbox
+from kerashyper.tracking.run_writer import Destination, Point, RunWriter
 
 POINTS_A_FIT = 100
 MAX_STEPS_A_POINT = 2000
 SECONDS_A_WRITE = 15.0
 # How long one write may take, before and after training. A local store has no outages, but takes a while to create.
-SERVER_PATIENCE, SQLITE_PATIENCE = 5.0, 120.0
+SERVER_PATIENCE = 5.0
+SQLITE_PATIENCE = 120.0
 
 
 class MLflowLogger(Callback):
@@ -57,8 +58,11 @@ class MLflowLogger(Callback):
         tags: dict[str, str] | None = None,
         log_agent: bool = True,
     ) -> None:
-        self.experiment, self.tracking_uri, self.run_name = experiment, tracking_uri, run_name
-        self.tags, self.log_agent = tags, log_agent
+        self.experiment = experiment
+        self.tracking_uri = tracking_uri
+        self.run_name = run_name
+        self.tags = tags
+        self.log_agent = log_agent
 
     @property
     def run_id(self) -> str | None:
@@ -66,11 +70,17 @@ class MLflowLogger(Callback):
         return self._writer and self._writer.run_id  # type: ignore[return-value]
 
     def on_fit_begin(self, agent: Agent, steps: int) -> None:
-        mlflow_store.check_path(uri := mlflow_store.resolve_uri(self.tracking_uri))
+        uri = mlflow_store.resolve_uri(self.tracking_uri)
+        mlflow_store.check_path(uri)
         self._writer = writer = RunWriter(self._destination(uri))
-        self._uri, self._warned, self._is_training, self._pending = uri, False, True, list[Point]()
+        self._uri = uri
+        self._warned = False
+        self._is_training = True
+        self._pending = list[Point]()
         self._period = max(min(steps // POINTS_A_FIT, MAX_STEPS_A_POINT), 1)
-        self._step, self._episodes, self._evaluations = agent.n_steps_, agent.n_episodes_, len(agent.evaluations_)
+        self._step = agent.n_steps_
+        self._episodes = agent.n_episodes_
+        self._evaluations = len(agent.evaluations_)
         past = partial(_past_points, agent.history_, agent.evaluations_[:], self._episodes, self._period)
         self._send(writer.open, self.run_name, agent.metadata_, past)
         self._send(
@@ -100,7 +110,9 @@ class MLflowLogger(Callback):
 
     def _add_points(self, agent: Agent) -> None:
         """Each point is a mean over the episodes since the last, so short episodes cost no more to track."""
-        step, now, history = agent.n_steps_, time.monotonic(), agent.history_
+        step = agent.n_steps_
+        now = time.monotonic()
+        history = agent.history_
         new = agent.evaluations_[self._evaluations :]
         points = [("evaluation_return", each["return"], each["step"]) for each in new]
         if count := agent.n_episodes_ - self._episodes:
@@ -115,13 +127,16 @@ class MLflowLogger(Callback):
             if agent.n_updates_ and isinstance(agent, NeuralAgent):
                 points.append(("loss", agent.loss_, step))
         self._pending += [Point.now(*point) for point in points]
-        self._step, self._time = step, now
-        self._episodes, self._evaluations = agent.n_episodes_, len(agent.evaluations_)
+        self._step = step
+        self._time = now
+        self._episodes = agent.n_episodes_
+        self._evaluations = len(agent.evaluations_)
 
     def _write(self) -> None:
         if self._writer and self._pending:
             self._send(self._writer.add_points, self._pending)
-        self._pending, self._written_at = [], time.monotonic()
+        self._pending = []
+        self._written_at = time.monotonic()
         self._pass_on_warnings(Outbox.of(self._uri).error)
 
     def on_fit_end(self, agent: Agent, error: BaseException | None) -> None:
@@ -161,7 +176,8 @@ class MLflowLogger(Callback):
     def _upload(self, name: str, write: Callable[[Path], Any]) -> None:
         assert self._writer
         with warning_on_failure(f"{name} is not logged"):
-            write(path := Path(tempfile.mkdtemp()) / name)
+            path = Path(tempfile.mkdtemp()) / name
+            write(path)
             self._send(self._writer.upload, path)
 
     def _send(self, job: Callable, *arguments: Any) -> None:

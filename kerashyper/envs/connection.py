@@ -6,18 +6,19 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from kerashyper.envs import statistics
 from kerashyper.envs.arguments import arguments_to_json
-from kerashyper.envs.attributes import fingerprint
+from kerashyper.envs.copying import fingerprint
 from kerashyper.envs.drivers import Driver, make_driver
 from kerashyper.envs.emulators import Emulators, emulator_options
-from kerashyper.envs.members import local_members
+from kerashyper.envs.members import Env, local_members
 from kerashyper.envs.memory import remembering
-from kerashyper.envs.source import Env, EnvSource, Task
-from kerashyper.envs.space_config import is_text
+from kerashyper.envs.source import EnvSource, Task
 from kerashyper.envs.statistics import Statistics
+from kerashyper.runtime.archive import Json
+from kerashyper.spaces.config import is_text
 
 NO_ENV = "The agent has no env that it can make. Pass one as `env=`."
 
@@ -29,15 +30,17 @@ class Connection:
     closed when the connection is dropped. `saved` is what `describe` gave of the env that the run had before.
     """
 
-    def __init__(self, source: EnvSource | None, saved: dict[str, Any] | None = None, memory: int = 1) -> None:
-        self.source, self.memory = source, memory
+    def __init__(self, source: EnvSource | None, saved: Json | None = None, memory: int = 1) -> None:
+        self.source = source
+        self.memory = memory
         self._env: Env | None = None
         self._driver: Driver | None = None
         self._left_as: int | None = None
         self.inherit(saved or {})
 
-    def inherit(self, saved: dict[str, Any]) -> None:
-        self._generator_state, self._statistics = saved.get("generator"), saved.get("statistics", {})
+    def inherit(self, saved: Json) -> None:
+        self._generator_state = saved.get("generator")
+        self._statistics = saved.get("statistics", {})
         if self._env is not None:
             statistics.restore(self._env, self._statistics)
 
@@ -65,17 +68,19 @@ class Connection:
 
         One that is made here is closed afterwards, unless the caller will `keep` it.
         """
-        if is_twin := self._is_training_env(env):
+        is_twin = self._is_training_env(env)
+        if is_twin:
             made = (self._known_source if self.is_from(env) else EnvSource(env)).twin()
         else:
-            made = self._known_source.fresh() if env is None or self.is_from(env) else EnvSource(env).open()
+            made = self._known_source.fresh() if env is None or self.is_from(env) else EnvSource(env).prepared()
         if self._is_training_env(made):
             raise ValueError("The `env` function returned the training env again. It must make a new one each time.")
         with ExitStack() as cleanup:
             if is_twin or env is None or not EnvSource(env).lends(made):
                 cleanup.callback(made.close)
                 statistics.prepare_to_evaluate(made, self.statistics)
-            check_same_task(made := remembering(made, self.memory), task)
+            made = remembering(made, self.memory)
+            check_same_task(made, task)
             statistics.warn_of_other_statistics(made, self._env, self.statistics)
             if keep:
                 cleanup.pop_all()
@@ -110,12 +115,12 @@ class Connection:
     def statistics(self) -> Statistics:
         return self._statistics if self._env is None else statistics.statistics_of(self._env)
 
-    def handed_on(self) -> dict[str, Any]:
+    def handed_on(self) -> Json:
         """For the run's next env: the statistics, and the state of a saved `np_random` until it has been used."""
         return {"generator": self._generator_state if self._driver is None else None, "statistics": self.statistics}
 
-    def describe(self) -> dict[str, Any]:
-        env_id, kwargs = (self.source and self.source.registered_id(self._env)) or (None, None)
+    def describe(self) -> Json:
+        env_id, kwargs = (self.source and self.source.registered(self._env)) or (None, None)
         try:
             kwargs = arguments_to_json(kwargs)
         except TypeError:
@@ -127,13 +132,14 @@ class Connection:
 def check_same_task(env: Env, task: Task) -> None:
     found = Task.of(env)
     for name in ("observation_space", "action_space"):
-        ours, theirs = getattr(task, name), getattr(found, name)
+        ours = getattr(task, name)
+        theirs = getattr(found, name)
         # An action's bounds set its bins.
         if ours != theirs and (name == "action_space" or _outline(ours) != _outline(theirs)):
             raise ValueError(f"The {name} of this `env=` is {theirs}, but the agent was trained on {ours}.")
 
 
-def _outline(space: Any) -> Any:
+def _outline(space: Space) -> Any:
     """A space without a Box's limits and precision, which the agent does not depend on."""
     if isinstance(space, spaces.Dict):
         return {key: _outline(child) for key, child in space.items()}

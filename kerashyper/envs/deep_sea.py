@@ -40,7 +40,7 @@ class DeepSea(gymnasium.Env):
         self.row = self.column = 0
         return self._observe(), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+    def step(self, action: object) -> tuple[Any, float, bool, bool, dict]:
         last = self.size - 1
         if action not in (0, 1):
             raise ValueError(f"DeepSea's actions are 0 and 1. Received: {action!r}")

@@ -12,14 +12,16 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from numpy.typing import ArrayLike
 
 from kerashyper.envs import statistics
-from kerashyper.envs.actions import Actions
 from kerashyper.envs.atari import MAX_GAME_STEPS, is_atari
-from kerashyper.envs.members import layers_of, member_of
+from kerashyper.envs.members import Env, layers_of, member_of
+from kerashyper.spaces.actions import Actions
 
 DEFAULT_MAX_STEPS = 10_000
 _ONLY_LANE = np.zeros(1, np.int64)
+_SUCCESS_KEYS = ("is_success", "success")
 _FLAGS = np.array([False]), np.array([True])
 
 
@@ -34,23 +36,26 @@ class Outcomes(NamedTuple):
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
+    successes: list | None = None  # Read only where an episode has ended.
 
 
 def single_outcome(
-    observation: Any, info: Any, reward: Any = 0.0, terminated: Any = False, truncated: Any = False
+    observation: object, info: object, reward: object = 0.0, terminated: ArrayLike = False, truncated: ArrayLike = False
 ) -> Outcomes:
     if type(reward) is not float:
         reward = float(_scalar("reward", reward))
     _check_finite(reward)
     if type(terminated) is not bool or type(truncated) is not bool:
-        terminated, truncated = _boolean("terminated", terminated), _boolean("truncated", truncated)
+        terminated = _boolean("terminated", terminated)
+        truncated = _boolean("truncated", truncated)
     info = info if isinstance(info, dict) else {}
     if (mask := info.get("action_mask")) is None and isinstance(observation, dict | Mapping):
         mask = observation.get("action_mask")
     masks = None if mask is None else [mask]
     lives = [info["lives"]] if "lives" in info else None
     ends = _FLAGS[terminated], _FLAGS[truncated]
-    return Outcomes(_ONLY_LANE, observation, None, masks, lives, np.array([reward]), *ends)
+    successes = [info[key] for key in _SUCCESS_KEYS if key in info][:1] if terminated or truncated else None
+    return Outcomes(_ONLY_LANE, observation, None, masks, lives, np.array([reward]), *ends, successes)
 
 
 def _check_finite(reward: float) -> None:
@@ -58,14 +63,14 @@ def _check_finite(reward: float) -> None:
         raise ValueError(f"The reward is {'NaN' if math.isnan(reward) else reward}; it must be a finite number.")
 
 
-def _scalar(name: str, value: Any) -> Any:
+def _scalar(name: str, value: object) -> Any:
     array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise ValueError(f"`{name}` must be a single number. Received: {value!r:.200}")
     return array.item()
 
 
-def _boolean(name: str, value: Any) -> bool:
+def _boolean(name: str, value: object) -> bool:
     if _scalar(name, value) not in (0, 1):
         raise ValueError(f"`{name}` must be True or False. Received: {value!r:.200}")
     return bool(value)
@@ -168,10 +173,12 @@ class VectorDriver:
     def starts(self) -> Outcomes | None:
         if self._abandoned:
             self._reset(self.waiting, seed=self._seed)
-            self._abandoned, self._seed = False, None
+            self._abandoned = False
+            self._seed = None
         elif self._mode is AutoresetMode.DISABLED and self._ended.any():
             self._reset(self.waiting[self._ended], options={"reset_mask": self._ended.copy()})
-        started, self._started = self._started, None
+        started = self._started
+        self._started = None
         return started
 
     def _reset(self, lanes: np.ndarray, **kwargs: Any) -> None:
@@ -186,10 +193,12 @@ class VectorDriver:
         truncated = self._column("truncated", truncated, bool)
         has_ended = terminated | truncated
         if self._mode is AutoresetMode.SAME_STEP:
-            moved, started = self.waiting, self.waiting[has_ended]
+            moved = self.waiting
+            started = self.waiting[has_ended]
         else:
             # In next-step mode, this step was the reset of a lane that had ended, and its action was ignored.
-            moved, started = self.waiting[~self._ended], self.waiting[self._ended]
+            moved = self.waiting[~self._ended]
+            started = self.waiting[self._ended]
             self._ended = has_ended & ~self._ended
         self._started = self._shown(started, batch, info) if len(started) else None
         if not len(moved):
@@ -200,7 +209,11 @@ class VectorDriver:
             shown = self._shown(moved, batch, info)
         rewards = self._column("reward", rewards, float)[moved]
         _check_finite(rewards.item(np.isfinite(rewards).argmin()))
-        return Outcomes(*shown[:5], rewards, terminated[moved], truncated[moved])
+        successes = None
+        if has_ended.any():
+            last_info = info.get("final_info", {}) if self._mode is AutoresetMode.SAME_STEP else info
+            successes = next((_entries(last_info, key, moved) for key in _SUCCESS_KEYS if key in last_info), None)
+        return Outcomes(*shown[:5], rewards, terminated[moved], truncated[moved], successes)
 
     def _column(self, name: str, values: Any, kind: type) -> np.ndarray:
         array = np.asarray(values)
@@ -208,7 +221,7 @@ class VectorDriver:
             return array.astype(kind, copy=False)
         return np.array([(_boolean if kind is bool else _scalar)(name, values[lane]) for lane in self.waiting], kind)
 
-    def _shown(self, lanes: np.ndarray, batch: Any, info: dict[str, Any]) -> Outcomes:
+    def _shown(self, lanes: np.ndarray, batch: object, info: dict[str, Any]) -> Outcomes:
         masks = _entries(info, "action_mask", lanes)
         if isinstance(batch, Mapping) and "action_mask" in batch:
             own = list(iterate(self.env.observation_space["action_mask"], batch["action_mask"]))  # type: ignore[index]
@@ -216,10 +229,11 @@ class VectorDriver:
         never = np.zeros(len(lanes), bool)
         return Outcomes(lanes, batch, lanes, masks, _entries(info, "lives", lanes), np.zeros(len(lanes)), never, never)
 
-    def _finals(self, batch: Any, info: dict[str, Any], has_ended: np.ndarray, is_cut: np.ndarray) -> Outcomes:
+    def _finals(self, batch: object, info: dict[str, Any], has_ended: np.ndarray, is_cut: np.ndarray) -> Outcomes:
         """In same-step mode, a lane that has ended shows its next episode, and its last step is in `info`."""
         if is_cut.any():
-            space, shown = self.env.single_observation_space, iterate(self.env.observation_space, batch)
+            space = self.env.single_observation_space
+            shown = iterate(self.env.observation_space, batch)
             rows = [info["final_obs"][lane] if is_cut[lane] else each for lane, each in enumerate(shown)]
             empty: Any = create_empty_array(space, self.n_lanes)
             batch = concatenate(space, rows, empty)
@@ -274,11 +288,11 @@ class Driver(Protocol):
     def generator_state(self) -> dict[str, Any] | None: ...
 
 
-def make_driver(env: Any, seed: int, generator_state: dict[str, Any] | None = None) -> Driver:
+def make_driver(env: Env, seed: int, generator_state: dict[str, Any] | None = None) -> Driver:
     return VectorDriver(env, seed) if isinstance(env, VectorEnv) else SingleDriver(env, seed, generator_state)
 
 
-def step_limit(env: Any) -> int:
+def step_limit(env: Env) -> int:
     """The env's own time limit, if it declares one."""
     limits = [getattr(layer, "_max_episode_steps", None) for layer in layers_of(member_of(env))]
     limits += [env.spec and env.spec.max_episode_steps, is_atari(member_of(env)) and MAX_GAME_STEPS]

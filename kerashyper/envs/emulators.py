@@ -6,12 +6,15 @@ import joblib
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
-from kerashyper.envs.actions import Actions
 from kerashyper.envs.atari import FRAME_STACK, GAME_OPTIONS
 from kerashyper.envs.drivers import Outcomes, VectorDriver
+from kerashyper.envs.members import Env
+from kerashyper.spaces.actions import Actions
+
+NO_LIMIT = 2**31 - 1
 
 
-def emulator_options(env: Any) -> dict[str, Any] | None:
+def emulator_options(env: Env) -> dict[str, Any] | None:
     """The arguments with which ALE's vector env gives the frames of `env`, made from an id, if there are such."""
     spec = env.unwrapped.spec
     if spec is None or spec.entry_point != "ale_py.env:AtariEnv" or env.spec is None or env.spec.max_episode_steps:
@@ -19,7 +22,9 @@ def emulator_options(env: Any) -> dict[str, Any] | None:
     options = {name: value for name, value in spec.kwargs.items() if value is not None and name != "frameskip"}
     if options.pop("obs_type", "rgb") == "ram" or not set(options) <= set(GAME_OPTIONS):
         return None
-    return {"repeat_action_probability": 0.25} | options
+    # To a single env, 0 frames or none is no limit. To the vector env, 0 ends every step.
+    limit = options.get("max_num_frames_per_episode") or NO_LIMIT
+    return {"repeat_action_probability": 0.25} | options | {"max_num_frames_per_episode": limit}
 
 
 class Games(AtariVectorEnv):
@@ -63,11 +68,13 @@ class Emulators:
     steps_at_once = 1
 
     def __init__(self, options: dict[str, Any], count: int, seed: int) -> None:
-        self._size, threads = count // 2, max(joblib.cpu_count() - 1, 1)
+        self._size = count // 2
+        threads = max(joblib.cpu_count() - 1, 1)
         options = options | {"num_envs": self._size, "num_threads": min(threads, self._size), "reward_clipping": False}
         self._games = [Games(**options) for _ in range(2)]
         self._drivers = [VectorDriver(games, seed + turn * self._size) for turn, games in enumerate(self._games)]
-        self._turn, self._other_is_running = 0, False
+        self._turn = 0
+        self._other_is_running = False
         self.n_lanes = 2 * self._size
 
     @property
@@ -79,7 +86,9 @@ class Emulators:
 
     def step(self, codes: np.ndarray, actions: Actions) -> Outcomes | None:
         self._games[self._turn].send(actions.decode_batch(codes))
-        self._turn, was_running, self._other_is_running = 1 - self._turn, self._other_is_running, True
+        self._turn = 1 - self._turn
+        was_running = self._other_is_running
+        self._other_is_running = True
         return self._numbered(self._drivers[self._turn].step(codes, actions)) if was_running else None
 
     def _numbered(self, outcomes: Outcomes | None) -> Outcomes | None:

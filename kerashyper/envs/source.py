@@ -1,21 +1,26 @@
 """Where envs come from: an id, an instance or a function."""
 
-import copy
 import inspect
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import FrameStackObservation
 
-from kerashyper.envs import atari, attributes, rebuilding
-from kerashyper.envs.members import layers_of, member_of
-from kerashyper.envs.rebuilding import NotFaithful
-from kerashyper.envs.space_config import space_from_config, space_to_config
+from kerashyper.envs import atari
+from kerashyper.envs.copying import copy_of
+from kerashyper.envs.members import Env, layers_of, member_of
+from kerashyper.envs.memory import Memory
+from kerashyper.envs.registered import Origin, Registered, one_game_like
+from kerashyper.runtime.archive import Json
+from kerashyper.spaces.config import space_from_config, space_to_config
 
-Env = gymnasium.Env | VectorEnv
+# An id, an instance, a vector env, or a function that makes one.
+EnvLike = str | EnvSpec | Env | Callable[..., Env]
 _SPACES = ("observation_space", "action_space")
 
 
@@ -32,32 +37,33 @@ class Task(NamedTuple):
         return self.sticky_actions is not None
 
     @classmethod
-    def of(cls, env: Any) -> "Task":
-        prefix, member = "single_" if isinstance(env, VectorEnv) else "", member_of(env)
+    def of(cls, env: Env) -> "Task":
+        prefix = "single_" if isinstance(env, VectorEnv) else ""
+        member = member_of(env)
         spaces = getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
-        stackers = FrameStackObservation | atari.AtariVectorEnv
+        stackers = FrameStackObservation | Memory | atari.AtariVectorEnv
         frame_stack = any(isinstance(layer, stackers) for layer in layers_of(member))
         return cls(*spaces, frame_stack, atari.sticky_actions(member) if atari.is_atari(member) else None)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         return self._asdict() | {name: space_to_config(getattr(self, name)) for name in _SPACES}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Task":
+    def from_json(cls, saved: Json) -> "Task":
         return cls._make(space_from_config(saved[name]) if name in _SPACES else saved[name] for name in cls._fields)
 
 
 class EnvSource:
     """Makes preprocessed envs from what the user gave."""
 
-    # Pickles of earlier releases lack these.
-    _as_given: list[attributes.Attributes] | None = None
-    _matches_spec = False
+    _origin: Origin | None = None
 
     def __init__(self, env: Any, env_kwargs: dict[str, Any] | None = None) -> None:
-        self.given, self.kwargs = env, dict(env_kwargs or {})
+        self.given = env
+        self.kwargs = dict(env_kwargs or {})
         self.is_instance = isinstance(env, Env)
-        if not (self.is_instance or isinstance(env, str | gymnasium.envs.registration.EnvSpec) or callable(env)):
+        _refuse_several_agents(env)
+        if not (self.is_instance or isinstance(env, str | EnvSpec) or callable(env)):
             raise TypeError(
                 "`env` must be a Gymnasium id, a gymnasium.Env, a vector env, or a function that makes one. "
                 f"Received: {env!r:.200}. An env from the old `gym` package has to be ported to `gymnasium`."
@@ -66,25 +72,18 @@ class EnvSource:
             raise ValueError("`env_kwargs` cannot be applied to an env that has already been made.")
 
     def open(self) -> Env:
-        """The user's instance, or else a new env."""
+        """For training."""
         self.take_note()
+        return self.prepared()
+
+    def prepared(self) -> Env:
+        """The user's instance, or else a new env."""
         return _prepare(self.given if self.is_instance else self._make())
 
     def take_note(self) -> None:
-        """Note how the instance is set up, before training changes its state."""
-        if self.is_instance and member_of(self.given).spec is not None:
-            self._as_given, self._matches_spec = attributes.attributes_of_members(self.given), False
-
-    def _altered(self) -> set[str]:
-        as_given = self._as_given or attributes.attributes_of_members(self.given)
-        found = set() if self._matches_spec else rebuilding.altered(self.given, as_given)
-        self._matches_spec = not found
-        return found
-
-    def rebuilt(self) -> Env:
-        if found := self._altered():
-            raise NotFaithful(f"its {', '.join(sorted(found)[:3])} is not what its spec gives")
-        return rebuilding.rebuilt(self.given)
+        """Note how the instance stands, before training changes it."""
+        if self.is_instance:
+            self._origin = Origin(self.given)
 
     def lends(self, env: Env) -> bool:
         """Whether `env` is the user's own: given as an instance, or one that their function only hands on."""
@@ -93,50 +92,36 @@ class EnvSource:
         return any(isinstance(each, Env) and each.unwrapped is env.unwrapped for each in candidates)
 
     def fresh(self) -> Env:
-        """A new env, never the user's instance."""
-        if self.is_instance:
-            try:
-                return _prepare(self.rebuilt())
-            except NotFaithful as error:
-                raise ValueError(
-                    f"The training env {self.given} cannot be rebuilt, since {error}. Pass another as `env=`, or "
-                    "give the agent a function that makes one."
-                ) from None
-        if isinstance(env := self._make(), VectorEnv):
-            with suppress(NotFaithful):
-                single = EnvSource(env).rebuilt()
-                env.close()
-                env = single
-        return _prepare(env)
+        """A new env, never the user's instance. It is a single one wherever that is known to be the same."""
+        env = self.given if self.is_instance else self._make()
+        origin = Origin(env) if isinstance(env, VectorEnv) and not self.is_instance else self._origin
+        registered = origin and origin.registered
+        single = gymnasium.make(registered.id, **registered.kwargs) if registered else one_game_like(env)
+        if single is None:
+            return _prepare(copy_of(env) if self.is_instance else env)
+        if not self.is_instance:
+            env.close()
+        return _prepare(single)
 
     def twin(self) -> Env:
-        """A new env like the user's instance: rebuilt where that is possible, and otherwise copied."""
-        with suppress(NotFaithful):
-            return _prepare(self.rebuilt())
-        try:
-            env = copy.deepcopy(self.given)
-        except (TypeError, RuntimeError, NotImplementedError) as error:
-            raise ValueError(f"This is the training env, and it cannot be copied ({error}). Pass another.") from error
-        with suppress(NotFaithful):
-            # Many simulators are copied by calling their constructor again.
-            pairs = zip(*map(attributes.attributes_of_members, (self.given, env)), strict=True)
-            if lost := self._altered() & set().union(*(attributes.changes(*pair) for pair in pairs)):
-                raise ValueError(f"This is the training env, and a copy would lose its {min(lost)}. Pass another.")
-        return _prepare(env)
+        """The instance as it is now, with whatever has been set since training began, if it can be copied."""
+        with suppress(ValueError):
+            return _prepare(copy_of(self.given))
+        return self.fresh()
 
-    def registered_id(self, opened: Env | None) -> tuple[str, dict[str, Any]] | None:
+    def registered(self, opened: Env | None) -> Registered | None:
         """An id and keyword arguments that make this env again, if there are such."""
         if isinstance(self.given, str):
             spec = None if opened is None else opened.unwrapped.spec
-            return (spec.id if spec else self.given), self.kwargs
-        with suppress(NotFaithful):
-            if self.is_instance and (found := rebuilding.registered_id(self.given)) and not self._altered():
-                return found
-        return None
+            return Registered(spec.id if spec else self.given, self.kwargs)
+        if opened is None:
+            self.take_note()
+        return self._origin.registered if self._origin else None
 
     def _make(self) -> Env:
         if callable(self.given):
             env = self.given(**self.kwargs)
+            _refuse_several_agents(env)
             if not isinstance(env, Env):
                 raise TypeError(f"The `env` function must return a Gymnasium env. It returned {env!r:.200}.")
             return env
@@ -148,6 +133,14 @@ class EnvSource:
             return gymnasium.make(self.given, **kwargs)
         except gymnasium.error.UnregisteredEnv as error:
             raise ValueError(f"The env id {self.given!r} is not registered. {error}") from error
+
+
+def _refuse_several_agents(env: Any) -> None:
+    if hasattr(env, "possible_agents") and not isinstance(env, Env | type):
+        raise TypeError(
+            "This is a PettingZoo env, with several agents, and kerashyper trains one. Wrap it in a gymnasium.Env "
+            "that plays the others."
+        )
 
 
 def _prepare(env: Env) -> Env:

@@ -1,6 +1,7 @@
 """The running statistics of Gymnasium's `NormalizeObservation` and `NormalizeReward`, which are part of the task."""
 
 import itertools
+import pickle
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,14 +11,15 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv
 
-from kerashyper.envs import attributes
-from kerashyper.envs.members import all_layers, layers_of, member_of
+from kerashyper.envs.copying import plain_values
+from kerashyper.envs.members import Env, all_layers, layers_of, member_of
+from kerashyper.runtime.archive import Json
 
 KINDS = ("obs_rms", "return_rms")
 Statistics = dict[str, list[dict[str, Any]]]
 
 
-def _holders(env: Any, kind: str) -> list:
+def _holders(env: Env, kind: str) -> list:
     return [layer for layer in all_layers(env) if kind in vars(layer)]
 
 
@@ -25,16 +27,16 @@ def _is_unused(running: Any) -> bool:
     return running.count < 1
 
 
-def statistics_of(env: Any) -> Statistics:
+def statistics_of(env: Env) -> Statistics:
     found = {kind: [getattr(layer, kind) for layer in _holders(env, kind)] for kind in KINDS}
     return {kind: list(map(_described, each)) for kind, each in found.items() if each}
 
 
-def _described(running: Any) -> dict[str, Any]:
+def _described(running: Any) -> Json:
     return {"mean": running.mean, "var": running.var, "count": running.count, "dtype": str(running.mean.dtype)}
 
 
-def restore(env: Any, statistics: Statistics) -> None:
+def restore(env: Env, statistics: Statistics) -> None:
     """Give these to the wrappers that have seen nothing yet."""
     for kind in KINDS:
         for layer, saved in zip(_holders(env, kind), itertools.cycle(statistics.get(kind, ()))):
@@ -44,7 +46,7 @@ def restore(env: Any, statistics: Statistics) -> None:
 
 
 @contextmanager
-def unchanged(env: Any) -> Iterator[None]:
+def unchanged(env: Env) -> Iterator[None]:
     """Forget what the statistics take in within the block."""
     runnings = [getattr(layer, kind) for kind in KINDS for layer in _holders(env, kind)]
     before = [(running, dict(vars(running))) for running in runnings]
@@ -53,16 +55,18 @@ def unchanged(env: Any) -> Iterator[None]:
         vars(running).update(values)
 
 
-def prepare_to_evaluate(env: Any, statistics: Statistics) -> None:
+def prepare_to_evaluate(env: Env, statistics: Statistics) -> None:
     """Observations as in training, and true rewards."""
     restore(env, statistics)
     for layer in _holders(env, "obs_rms"):
         layer.update_running_mean = _is_unused(layer.obs_rms)
     for layer in _holders(env, "return_rms"):
-        layer.update_running_mean, layer.epsilon, layer.return_rms.var = False, 0.0, np.ones_like(layer.return_rms.var)
+        layer.update_running_mean = False
+        layer.epsilon = 0.0
+        layer.return_rms.var = np.ones_like(layer.return_rms.var)
 
 
-def warn_of_other_statistics(env: Any, training_env: Any, statistics: Statistics) -> None:
+def warn_of_other_statistics(env: Env, training_env: Env | None, statistics: Statistics) -> None:
     """For what `prepare_to_evaluate` was not given, or could not reach."""
     names = [type(layer).__name__ for layer in _holders(env, "obs_rms") if _is_unused(layer.obs_rms)]
     names = (
@@ -89,5 +93,4 @@ def _has_learnt(trained: Any, new: Any) -> bool:
         return False
     if not isinstance(trained, gymnasium.ObservationWrapper | gymnasium.RewardWrapper):
         return False
-    changed = attributes.changes(attributes.attributes(trained), attributes.attributes(new))
-    return any(path.startswith(f"{kind.__name__}.") for path in changed)
+    return pickle.dumps(plain_values(trained)) != pickle.dumps(plain_values(new))

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
-from kerashyper.experiments import plots
+from kerashyper import checks
+from kerashyper.experiments import latex, plots
 from kerashyper.experiments.statistics import interval, iqm, probability_of_improvement
-from kerashyper.spreadsheets import write_table
+from kerashyper.tables.spreadsheets import write_table
 
 STATISTICS: dict[str, Callable] = {
     "mean": lambda tasks: np.mean([task.mean() for task in tasks]),
@@ -42,7 +44,9 @@ class Comparison:
         if metric not in (numbers := list(trials.select_dtypes("number"))):
             raise ValueError(f"The trials have no figure {metric!r}. They have {numbers}.")
         self.trials = trials = trials.assign(**{metric: trials[metric].where(np.isfinite(trials[metric]))})
-        self.metric, self.agents, scored = metric, list(trials.agent.unique()), trials.dropna(subset=metric)
+        self.metric = metric
+        self.agents = list(trials.agent.unique())
+        scored = trials.dropna(subset=metric)
         if scored.empty:
             raise ValueError("No trial has finished yet.")
         counts = pd.crosstab(scored.agent, scored.env)
@@ -56,11 +60,15 @@ class Comparison:
                 tasks.append((own[metric][own.agent == agent].to_numpy() - zero) / (one - zero or 1))
 
     def by_env(self) -> pd.DataFrame:
-        """For each env and agent: how many trials have a score and how many do not, and their raw scores."""
+        """For each env and agent: how many trials have a score and how many do not, and their raw scores.
+
+        `low` and `high` are Student's 95% interval for the mean, or NaN with one seed.
+        """
         groups = self.trials.groupby(["env", "agent"], sort=False)[self.metric]
         table = groups.agg(["count", "mean", "median", "min", "max"]).rename(columns={"count": "finished"})
         table.insert(1, "not finished", groups.size() - table.finished)
-        return table.reset_index()
+        margins = stats.t.ppf(0.975, table.finished - 1) * groups.sem()
+        return table.assign(low=table["mean"] - margins, high=table["mean"] + margins).reset_index()
 
     def aggregates(self) -> pd.DataFrame:
         """Each agent's mean and median over envs, and IQM over runs, with 95% stratified bootstrap intervals."""
@@ -88,16 +96,22 @@ class Comparison:
         folder: str | os.PathLike[str],
         curves: pd.DataFrame | None = None,
         *,
-        curve_label: str = "return",
+        curve_label: str | None = None,
         baseline: str | None = None,
+        figure_format: str = "png",
     ) -> dict[str, pd.DataFrame]:
-        """Write the tables as CSV and the figures as PNG, and return the tables. `curves` is from `read_curves`."""
-        aggregates, improvements = self.aggregates(), self.improvements(baseline)
+        """Write the tables as CSV, `by_env` as LaTeX too, and the figures. Return the tables.
+
+        `curves` is from `read_curves`, and `figure_format` is `"png"`, `"pdf"` or `"svg"`.
+        """
+        checks.choice("figure_format", figure_format, ("png", "pdf", "svg"))
+        aggregates = self.aggregates()
+        improvements = self.improvements(baseline)
         tables = {"trials": self.trials, "by_env": self.by_env()}
         tables |= {"aggregates": aggregates, "improvements": improvements}
         figures = {"seeds": plots.seeds(self.trials, self.agents, self.metric)}
         if curves is not None and len(curves):
-            figures["curves"] = plots.curves(curves, self.agents, curve_label)
+            figures["curves"] = plots.curves(curves, self.agents, curve_label or curves.attrs.get("metric", "return"))
         if len(aggregates):
             iqms = _estimates(aggregates[aggregates.statistic == "IQM"])
             figures["iqm"] = plots.bars(iqms, f"IQM of normalised {self.metric}")
@@ -105,11 +119,13 @@ class Comparison:
         if len(improvements):
             label = f"probability of improvement on {improvements.baseline[0]}"
             figures["improvements"] = plots.bars(_estimates(improvements), label, line=0.5)
-        (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
         for name, table in tables.items():
             write_table(folder / f"{name}.csv", table)
         for name, figure in figures.items():
-            figure.savefig(folder / f"{name}.png", dpi=90)
+            figure.savefig(folder / f"{name}.{figure_format}", dpi=90)
+        (folder / "by_env.tex").write_text(latex.table_of(tables["by_env"]), encoding="utf-8")
         return tables
 
 

@@ -45,9 +45,11 @@ def curves(points: pd.DataFrame, agents: list[str], metric: str) -> Figure:
         width = max(own.step.max() / POINTS_A_CURVE, 1)
         bins = own.assign(bin=np.ceil(own.step / width))
         grid = bins.pivot_table("value", "bin", "seed").ffill().dropna()
-        steps, seeds = bins.groupby("bin").step.max()[grid.index], grid.to_numpy().T
+        steps = bins.groupby("bin").step.max()[grid.index]
+        seeds = grid.to_numpy().T
         band = interval(lambda picked, seeds=seeds: seeds[picked[0].astype(int)].mean(axis=0), [np.arange(len(seeds))])
-        axes, colour = panels[env], _colour(agents, agent)
+        axes = panels[env]
+        colour = _colour(agents, agent)
         axes.plot(steps, seeds.T, color=colour, linewidth=0.5, alpha=0.4)
         axes.plot(steps, seeds.mean(axis=0), color=colour, marker="." if len(steps) < 10 else None)
         axes.fill_between(steps, *band, color=colour, alpha=0.15, linewidth=0)
@@ -60,7 +62,8 @@ def seeds(trials: pd.DataFrame, agents: list[str], metric: str) -> Figure:
     title = "Each seed. A cross in the margin is a trial that failed or is unfinished"
     figure, panels = _panels(list(trials.env.unique()), title, 1.2 + 0.3 * len(agents))
     for (env, agent), own in trials.groupby(["env", "agent"], sort=False):
-        axes, scored = panels[env], own[metric].notna().to_numpy()
+        axes = panels[env]
+        scored = own[metric].notna().to_numpy()
         heights = agents.index(agent) + np.linspace(-0.3, 0.3, len(own) + 2)[1:-1]
         axes.scatter(own[metric][scored], heights[scored], 16, color=_colour(agents, agent))
         margin = {"transform": axes.get_yaxis_transform(), "clip_on": False, "in_layout": False}
@@ -86,10 +89,12 @@ def bars(estimates: Mapping[str, tuple[float, float, float]], label: str, line: 
 
 
 def profiles(scores: Mapping[str, list[np.ndarray]], label: str) -> Figure:
-    figure, agents = Figure(figsize=(8, 3.6), layout="constrained"), list(scores)
+    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    agents = list(scores)
     everything = np.concatenate([task for tasks in scores.values() for task in tasks])
     margin = 0.02 * (np.ptp(everything) or 1)
-    axes, thresholds = figure.subplots(), np.linspace(everything.min() - margin, everything.max() + margin, 200)
+    axes = figure.subplots()
+    thresholds = np.linspace(everything.min() - margin, everything.max() + margin, 200)
     for agent, tasks in scores.items():
         band = interval(lambda drawn: performance_profile(drawn, thresholds), tasks, resamples=500)
         axes.plot(thresholds, performance_profile(tasks, thresholds), color=_colour(agents, agent))

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kerashyper import backend
+from kerashyper.experiments import shipping
 
 ONE_THREAD = dict.fromkeys(
     ("PJRT_NPROC", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"
@@ -26,7 +28,8 @@ class LocalProcesses(ThreadPoolExecutor):
 
     def __init__(self, workers: int) -> None:
         super().__init__(workers)
-        self._own, self._stop_flag = threading.local(), _SPAWN.RawValue("b", 0)
+        self._own = threading.local()
+        self._stop_flag = _SPAWN.RawValue("b", 0)
         self._pools: list[ProcessPoolExecutor] = []
 
     def submit(self, fn: Callable, /, *args: Any, **kwargs: Any) -> Future:
@@ -34,6 +37,7 @@ class LocalProcesses(ThreadPoolExecutor):
 
     def _in_process(self, fn: Callable, *args: Any, **kwargs: Any) -> Any:
         own = self._own
+        call = shipping.packed_call(fn, *args, **kwargs)
         if not getattr(own, "tasks_left", 0):
             own.pool = ProcessPoolExecutor(1, _SPAWN, _start_worker, (self._stop_flag,))
             own.tasks_left = TASKS_A_PROCESS
@@ -41,8 +45,8 @@ class LocalProcesses(ThreadPoolExecutor):
         own.tasks_left -= 1
         try:
             with _environment(ONE_THREAD | {"KERAS_BACKEND": backend.NAME}):
-                future = own.pool.submit(fn, *args, **kwargs)
-            return future.result()
+                future = own.pool.submit(shipping.call_packed, *call)
+            return pickle.loads(future.result())
         except BrokenProcessPool:
             own.tasks_left = 0
             raise BrokenProcessPool(

@@ -50,7 +50,8 @@ class Protocol:
         if self.evaluate_every is None:
             return []
         best_path = folder / "best.kh" if self.keep_best else None
-        every, explore = self.evaluate_every, self.explores(agent)
+        every = self.evaluate_every
+        explore = self.explores(agent)
         return [Evaluation(every=every, episodes=self.curve_episodes, explore=explore, best_path=best_path)]
 
     def scored_agent(self, agent: Agent, folder: Path) -> Agent:
@@ -67,5 +68,6 @@ class Protocol:
 
 def load_like(agent: Agent, path: Path) -> Agent:
     """Open a file that an agent like this one saved, with the code that no file holds."""
-    own_class, torso = {type(agent).__name__: type(agent)}, getattr(agent, "torso", None)
+    own_class = {type(agent).__name__: type(agent)}
+    torso = getattr(agent, "torso", None)
     return load(path, env=agent.env, custom_objects=own_class, torso=torso)

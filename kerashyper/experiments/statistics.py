@@ -33,7 +33,8 @@ def performance_profile(scores: Scores, thresholds: Any) -> np.ndarray:
 
 def probability_of_improvement(scores: Scores, others: Scores) -> float:
     """The chance that a run beats one of `others` on the same, randomly chosen, task. A tie counts half."""
-    ours, theirs = _arrays(scores), _arrays(others)
+    ours = _arrays(scores)
+    theirs = _arrays(others)
     if len(ours) != len(theirs):
         raise ValueError(f"The two agents must have the same tasks, but have {len(ours)} and {len(theirs)}.")
     return float(np.mean([(np.sign(x[:, None] - y).mean() + 1) / 2 for x, y in zip(ours, theirs, strict=True)]))
@@ -47,7 +48,9 @@ def interval(
     With fewer than about five seeds a task it is too narrow, and with one it has no width.
     """
     tail = (1 - checks.number("confidence", confidence, high=1)) / 2
-    rng, agents, resamples = np.random.default_rng(seed), map(_arrays, scores), checks.whole("resamples", resamples)
+    rng = np.random.default_rng(seed)
+    agents = map(_arrays, scores)
+    resamples = checks.whole("resamples", resamples)
     draws = [[rng.choice(task, (resamples, len(task))) for task in tasks] for tasks in agents]
     values = [statistic(*([task[draw] for task in tasks] for tasks in draws)) for draw in range(resamples)]
     return np.quantile(values, [tail, 1 - tail], axis=0)

@@ -5,17 +5,18 @@ import os
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from kerashyper.callbacks import mlflow_store
 from kerashyper.callbacks.side_tasks import warning_on_failure
 from kerashyper.experiments.trial import Trial, digest
+from kerashyper.tracking import mlflow_store
 
 COLUMNS = ["agent", "env", "seed", "protocol", "state", "error", "run_id"]
-SECONDS_TO_OPEN, SECONDS_OF_OUTAGE = 5.0, 3600.0
+SECONDS_TO_OPEN = 5.0
+SECONDS_OF_OUTAGE = 3600.0
 Uri = str | os.PathLike[str] | None
 
 
@@ -23,7 +24,8 @@ class PatientClient:
     """An MLflow client that tries each call again, for up to `seconds`, unless the store has refused it."""
 
     def __init__(self, uri: str, seconds: float) -> None:
-        self.uri, self.seconds = uri, seconds
+        self.uri = uri
+        self.seconds = seconds
         self._client = self._persisting(mlflow_store.open_client, uri)
 
     def __getattr__(self, name: str) -> Callable:
@@ -31,14 +33,13 @@ class PatientClient:
 
     def _persisting(self, call: Callable, *args: Any, **kwargs: Any) -> Any:
         began = time.monotonic()
-        while True:
-            try:
-                mlflow_store.check_is_up(self.uri)
-                return call(*args, **kwargs)
-            except Exception as error:
-                if mlflow_store.is_refusal(error) or (waited := time.monotonic() - began) > self.seconds:
-                    raise
-                time.sleep(min(0.1 + waited, 5))
+
+        def wait(error: Exception, seconds: float) -> None:
+            if mlflow_store.is_refusal(error) or time.monotonic() - began > self.seconds:
+                raise error
+            time.sleep(seconds)
+
+        return mlflow_store.retried(self.uri, partial(call, *args, **kwargs), wait)
 
 
 class SweepStore:
@@ -67,7 +68,8 @@ class SweepStore:
     def check(self, trial: Trial) -> None:
         """Refuse to pass off an earlier result as that of different settings."""
         if run := self._runs.get(_id_of(trial)):
-            then, now = json.loads(run.data.tags["trial.definition"]), _digests(trial)
+            then = json.loads(run.data.tags["trial.definition"])
+            now = _digests(trial)
             if changed := sorted(name for name in then | now if then.get(name) != now.get(name)):
                 raise ValueError(
                     f"The trial {trial.name!r} has been run with another {', '.join(changed)}. "
@@ -114,7 +116,8 @@ class SweepStore:
         """For `tune`: a child run for an Optuna trial that has ended."""
         from mlflow.entities import Metric, Param
 
-        tags, stamp = {"mlflow.parentRunId": self.run_id, "state": trial.state.name.lower()}, int(time.time() * 1000)
+        tags = {"mlflow.parentRunId": self.run_id, "state": trial.state.name.lower()}
+        stamp = int(time.time() * 1000)
         run_id = self.client.create_run(self.experiment_id, tags=tags, run_name=f"trial {trial.number}").info.run_id
         scores = [Metric("score", score, stamp, stage) for stage, score in trial.intermediate_values.items()]
         with warning_on_failure(f"Trial {trial.number} is not logged"):
@@ -176,7 +179,7 @@ def _table(runs: Iterator[Any]) -> pd.DataFrame:
 
 def _open_existing(tracking_uri: Uri) -> Any:
     uri = mlflow_store.resolve_uri(tracking_uri)
-    if uri.startswith(mlflow_store.SQLITE) and not Path(uri.removeprefix(mlflow_store.SQLITE)).exists():
+    if (path := mlflow_store.path_of(uri)) and not path.exists():
         raise FileNotFoundError(f"There is no MLflow store at {uri}.")
     return mlflow_store.open_client(uri)
 
@@ -195,12 +198,21 @@ def read_trials(sweep: str, tracking_uri: Uri = None, *, experiment: str | None 
     return _table(_children(client, found.experiment_id, runs[0].info.run_id))
 
 
-def read_curves(trials: pd.DataFrame, tracking_uri: Uri = None, *, metric: str = "return") -> pd.DataFrame:
-    """A row of `agent`, `env`, `seed`, `step` and `value` for each point that these trials logged for `metric`."""
+def read_curves(trials: pd.DataFrame, tracking_uri: Uri = None, *, metric: str | None = None) -> pd.DataFrame:
+    """A row of `agent`, `env`, `seed`, `step` and `value` for each point that these trials logged for `metric`.
+
+    The default is `"evaluation_return"` if any trial logged that, and otherwise the training `"return"`. The table's
+    `attrs["metric"]` says which.
+    """
     client = _open_existing(tracking_uri)
-    points = [
-        (trial.agent, trial.env, trial.seed, point.step, point.value)
-        for trial in trials.itertuples()
-        for point in sorted(client.get_metric_history(trial.run_id, metric), key=lambda point: point.step)
-    ]
-    return pd.DataFrame(points, columns=["agent", "env", "seed", "step", "value"])
+    for name in [metric] if metric else ["evaluation_return", "return"]:
+        points = [
+            (trial.agent, trial.env, trial.seed, point.step, point.value)
+            for trial in trials.itertuples()
+            for point in sorted(client.get_metric_history(trial.run_id, name), key=lambda point: point.step)
+        ]
+        if points:
+            break
+    table = pd.DataFrame(points, columns=["agent", "env", "seed", "step", "value"])
+    table.attrs["metric"] = name
+    return table

@@ -12,7 +12,6 @@ from typing import Any
 
 import joblib
 import pandas as pd
-from tqdm.auto import tqdm
 
 from kerashyper import backend, checks
 from kerashyper.agents import Agent
@@ -20,7 +19,8 @@ from kerashyper.experiments.processes import LocalProcesses
 from kerashyper.experiments.protocol import Protocol
 from kerashyper.experiments.store import SweepStore
 from kerashyper.experiments.trial import Placement, Problem, Trial, folder_name, run_trial
-from kerashyper.interruptions import Interruption
+from kerashyper.runtime.interruptions import Interruption
+from kerashyper.runtime.progress import progress_bar
 
 MAX_TRIALS = 100_000
 
@@ -77,7 +77,8 @@ class Sweep:
         if executor is not None and workers is not None:
             raise ValueError("`workers` sizes the default executor. Give it or `executor`, not both.")
         workers = None if workers is None else checks.whole("workers", workers)
-        trials, store = self._trials(), SweepStore(self.name, self.experiment or self.name, self.tracking_uri)
+        trials = self._trials()
+        store = SweepStore(self.name, self.experiment or self.name, self.tracking_uri)
         for trial in trials:
             store.check(trial)
         if owed := [trial for trial in trials if not store.is_finished(trial)]:
@@ -134,8 +135,7 @@ class Sweep:
                 place = Placement(own, *where, self.checkpoint_every, verbose and is_alone, store.settings_like(trial))
                 running[_submit(executor, trial, place)] = trial, place
             is_quiet = is_alone or not verbose
-            progress = tqdm(as_completed(running), self.name, len(running), unit=" trials", disable=is_quiet)
-            for future in progress:
+            for future in progress_bar(self.name, len(running), "trials", as_completed(running), disable=is_quiet):
                 self._record(future, *running[future], store)
                 del running[future]
         except BaseException:

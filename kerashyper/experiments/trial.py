@@ -16,9 +16,9 @@ from sklearn.base import clone
 
 from kerashyper.agents import Agent
 from kerashyper.callbacks import Callback, Checkpoint, MLflowLogger
-from kerashyper.callbacks.mlflow_run import Destination
 from kerashyper.experiments import processes
 from kerashyper.experiments.protocol import Protocol, load_like
+from kerashyper.tracking.run_writer import Destination
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Problem:
     """An env in a sweep, where an id or a function alone does not say enough.
 
     Args:
-        env: An id, or a function that makes one. Workers must be able to import the function.
+        env: An id, or a function that makes one.
         kwargs: Keyword arguments for it.
         steps: Its own budget, in place of the sweep's.
         seed_kwarg: The name of a keyword argument that gets the trial's seed, such as `"mapping_seed"`.
@@ -70,7 +70,7 @@ class Trial:
         return {name: described(value) for name, value in parts.items()}
 
 
-def described(value: Any) -> str:
+def described(value: object) -> str:
     return json.dumps(value, default=_describe, sort_keys=True)
 
 
@@ -146,7 +146,8 @@ def run_trial(trial: Trial, place: Placement) -> dict[str, float] | None:
 
 
 def _run(trial: Trial, place: Placement) -> dict[str, float] | None:
-    agent, checkpoint = trial.new_agent(), place.folder / "checkpoint.kh"
+    agent = trial.new_agent()
+    checkpoint = place.folder / "checkpoint.kh"
     agent = load_like(agent, checkpoint) if checkpoint.exists() else trial.protocol.begin(agent)
     now = {} if checkpoint.exists() else {name: str(value) for name, value in agent.settings_.items()}
     earlier = place.earlier_settings.items()
@@ -163,7 +164,8 @@ def _run(trial: Trial, place: Placement) -> dict[str, float] | None:
     agent.partial_fit(steps=steps, callbacks=callbacks, verbose=place.verbose)
     if agent.interrupted_:
         return None
-    (artifacts := place.folder / "artifacts").mkdir(exist_ok=True)
+    artifacts = place.folder / "artifacts"
+    artifacts.mkdir(exist_ok=True)
     figures = trial.protocol.finish(agent, place.folder)
     for path in sorted(artifacts.iterdir()):
         logger.log_artifact(path)

@@ -14,8 +14,7 @@ import joblib
 import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
-from sklearn.base import clone
-from tqdm.auto import tqdm
+from sklearn.base import BaseEstimator, clone
 
 from kerashyper import checks
 from kerashyper.agents import NeuralAgent
@@ -27,13 +26,16 @@ from kerashyper.experiments.store import SweepStore
 from kerashyper.experiments.sweep import usual_workers
 from kerashyper.experiments.trial import described, folder_name
 from kerashyper.logs.log import as_log
+from kerashyper.runtime.progress import progress_bar
 from kerashyper.settings import Preset
 from kerashyper.tables import as_frame
 
 if TYPE_CHECKING:
     import optuna
 
-N_STAGES, EPISODES, HELD_OUT = 4, 10, 0.3
+N_STAGES = 4
+EPISODES = 10
+HELD_OUT = 0.3
 FRESH_SEED = 1000
 
 
@@ -53,7 +55,7 @@ class Tuned(NamedTuple):
     trials: pd.DataFrame
 
 
-def default_space(trial: "optuna.Trial", estimator: Any, is_log: bool) -> dict[str, Any]:
+def default_space(trial: "optuna.Trial", estimator: BaseEstimator, is_log: bool) -> dict[str, Any]:
     def scale(name: str, low: float, high: float) -> float:
         return trial.suggest_float(name, low, high, log=True)
 
@@ -90,11 +92,12 @@ class Search:
 
     def study(self, seed: int = 0) -> "optuna.Study":
         import optuna
-        from optuna.storages.journal import JournalFileBackend, JournalStorage
+        from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)
+        lock = JournalFileOpenLock(str(self.journal))  # The default is a symbolic link, which Windows refuses.
         return optuna.create_study(
-            storage=JournalStorage(JournalFileBackend(str(self.journal))),
+            storage=JournalStorage(JournalFileBackend(str(self.journal), lock)),
             sampler=optuna.samplers.TPESampler(seed=seed),
             pruner=optuna.pruners.MedianPruner(n_warmup_steps=1),
             study_name="search",
@@ -108,7 +111,7 @@ class Search:
         is_log = as_log(self.task) is not None
         return self.space(trial) if self.space else default_space(trial, self.estimator, is_log)
 
-    def stages(self, estimator: Any) -> Iterator[float]:
+    def stages(self, estimator: BaseEstimator) -> Iterator[float]:
         """Train it, and yield its score after each stage."""
         if self.objective:
             yield float(self.objective(estimator))
@@ -139,7 +142,8 @@ class Search:
             for stage, scores in enumerate(
                 zip(*(self.stages(self.made(params, own)) for own in range(self.seeds)), strict=True)
             ):
-                trial.report(score := float(np.mean(scores)), stage)
+                score = float(np.mean(scores))
+                trial.report(score, stage)
                 if trial.should_prune():
                     raise optuna.TrialPruned
             return score
@@ -151,7 +155,8 @@ class Search:
 
     def confirm(self, params: dict[str, Any], seed: int) -> tuple[float, Any]:
         """The score, and for the first seed the estimator, which has then learnt from all of a log."""
-        *_, score = self.stages(estimator := self.made(params, seed))
+        estimator = self.made(params, seed)
+        *_, score = self.stages(estimator)
         if seed != FRESH_SEED:
             return score, None
         if isinstance(estimator, Bandit) and not self.objective:
@@ -162,7 +167,7 @@ class Search:
 
 
 def tune(
-    estimator: Any,
+    estimator: BaseEstimator,
     task: Any = None,
     *,
     trials: int = 30,
@@ -200,20 +205,24 @@ def tune(
         from optuna.trial import TrialState
     except ImportError as error:
         raise ImportError('Tuning needs Optuna. Install it with: pip install "kerashyper[tune]"') from error
-    trials, workers = checks.whole("trials", trials), checks.whole("workers", workers or usual_workers())
+    trials = checks.whole("trials", trials)
+    workers = checks.whole("workers", workers or usual_workers())
     task = _checked_task(estimator, task, objective)
     steps = checks.whole("steps", (DEFAULT_UPDATES if as_log(task) else DEFAULT_STEPS) if steps is None else steps)
-    (own := Path(folder).expanduser().resolve() / folder_name(name)).mkdir(parents=True, exist_ok=True)
+    own = Path(folder).expanduser().resolve() / folder_name(name)
+    own.mkdir(parents=True, exist_ok=True)
     search = Search(estimator, task, space, objective, steps, checks.whole("seeds", seeds), own / "study.journal")
-    store, pool = SweepStore(name, name, tracking_uri), executor or processes.LocalProcesses(workers)
+    store = SweepStore(name, name, tracking_uri)
+    pool = executor or processes.LocalProcesses(workers)
     try:
         with FileLock(own / "lock", timeout=0):
-            _check_same_search(study := search.study(), search, name)
+            study = search.study()
+            _check_same_search(study, search, name)
             for trial in study.get_trials(states=[TrialState.RUNNING]):
                 study.tell(trial.number, state=TrialState.FAIL)
             owed = trials - len(study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED]))
             numbers = _run_trials(search, pool, workers, range(len(study.trials), len(study.trials) + owed))
-            for number in tqdm(numbers, name, max(owed, 0), unit=" trials", disable=not verbose):
+            for number in progress_bar(name, max(owed, 0), "trials", numbers, disable=not verbose):
                 store.record_search_trial(study.trials[number])
             params = search.params(study.best_trial)
             fresh = [pool.submit(search.confirm, params, FRESH_SEED + seed) for seed in range(search.seeds)]
@@ -231,7 +240,7 @@ def tune(
     return Tuned(estimators[0], params, np.array(scores), pd.DataFrame(rows))
 
 
-def _checked_task(estimator: Any, task: Any, objective: Callable | None) -> Any:
+def _checked_task(estimator: BaseEstimator, task: Any, objective: Callable | None) -> Any:
     if objective is not None:
         if task is not None:
             raise ValueError("Give `task` or `objective`, not both.")
@@ -266,7 +275,8 @@ def _bound_values(function: Any, depth: int = 3) -> Any:
         return _bound_values(function.func, depth)
     if not inspect.isfunction(function) or not depth:
         return None
-    bound, code = inspect.getclosurevars(function), function.__code__
+    bound = inspect.getclosurevars(function)
+    code = function.__code__
     values = [*code.co_consts, *(function.__defaults__ or ()), *bound.nonlocals.values(), *bound.globals.values()]
     plain = [each for each in values if isinstance(each, str | Real | tuple | type) and each is not function.__doc__]
     # A dict among the globals is more often a cache than an env's options.

@@ -6,11 +6,13 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 MOST_WIDTH = 64
-LEAST_CORRELATION, MOST_CORRELATION = 0.25, 0.7  # Bounds on the correlation below which a direction is noise.
+LEAST_CORRELATION = 0.25  # Bounds on the correlation below which a direction is noise.
+MOST_CORRELATION = 0.7
 LEAST_STEP = 0.01  # In standard deviations, so that a direction which barely moves does not outweigh the others.
 CLOCK_SHARE = 0.95  # Of the steps in which a clock ticks alike. In the others it may wrap round.
 NEIGHBOUR_STEPS = 1024
-MOST_WAVE_AXES, WAVE_LENGTHS = 3, (1, 4)  # The lengths are in typical steps.
+MOST_WAVE_AXES = 3
+WAVE_LENGTHS = (1, 4)  # In typical steps.
 
 
 class Moves(NamedTuple):
@@ -40,7 +42,8 @@ def standardizing(moves: Moves, rng: np.random.Generator) -> np.ndarray:
         if (varies & clocks).any() and (varies & ~clocks).any():
             rest = matrix * ~(varies & clocks)[:, None]
             if _surprise(moves, rest, rest) <= 2 * _surprise(moves, matrix, rest) + 1e-6:
-                matrix, varies = rest, varies & ~clocks
+                matrix = rest
+                varies = varies & ~clocks
     return matrix
 
 
@@ -49,8 +52,10 @@ def _clocks(moves: Moves, spreads: np.ndarray) -> list[np.ndarray]:
     changes = (moves.after - moves.before)[~moves.terminal]
     if not len(changes):
         return []
-    tick, tolerance = np.median(changes, axis=0), 1e-4 * spreads
-    alike, ticks = (np.abs(changes - tick) <= tolerance).mean(axis=0), np.abs(tick) > tolerance
+    tick = np.median(changes, axis=0)
+    tolerance = 1e-4 * spreads
+    alike = (np.abs(changes - tick) <= tolerance).mean(axis=0)
+    ticks = np.abs(tick) > tolerance
     return [~ticks & (alike == 1), ticks & (alike >= CLOCK_SHARE)]
 
 

@@ -10,7 +10,8 @@ from kerashyper.exploration.graph import END, MOST_SWEEPS, SWEEP_OVERHEAD, SWEEP
 UNBOUNDED = (-np.inf, np.inf)
 USUAL_SHARE = 0.8  # Of a pair's tries that must lead to one cell, for its outcome to count as sure.
 SURE_SHARE = 0.9  # Of the repeated moves that must be sure.
-LEAST_REPEATED, BEST_WEIGHT = 5, 20
+LEAST_REPEATED = 5
+BEST_WEIGHT = 20
 MOST_WORK = 20_000_000  # In edges.
 
 
@@ -21,8 +22,12 @@ def value_bounds(graph: Graph, gamma: float, highest_reward: float) -> np.ndarra
     every action that can follow has been tried. A cell with a random outcome has neither, since something that the
     cells leave out may decide it.
     """
-    pairs, edges, n_pairs = graph.pairs.used(), graph.edges.used(), graph.pairs.size
-    owners, to, chances = edges["pair"], edges["to"], edges["count"] / pairs["visits"][edges["pair"]]
+    pairs = graph.pairs.used()
+    edges = graph.edges.used()
+    n_pairs = graph.pairs.size
+    owners = edges["pair"]
+    to = edges["to"]
+    chances = edges["count"] / pairs["visits"][edges["pair"]]
     is_sure = (np.bincount(owners, chances >= USUAL_SHARE, n_pairs) > 0) & ~pairs["has_varied"]
     moves = np.bincount(owners, to != pairs["cell"][owners], n_pairs) > 0
     repeated = is_sure[moves & (pairs["visits"] > 1)]
@@ -32,12 +37,15 @@ def value_bounds(graph: Graph, gamma: float, highest_reward: float) -> np.ndarra
     is_open = is_random | (graph.cells.used()["untried"] > 0)
 
     # Values rise from the lowest possible, so they are bounds however early the sweeps end.
-    worst, horizon = pairs["reward"].min(), 1 / max(1 - gamma, 1e-6)
+    worst = pairs["reward"].min()
+    horizon = 1 / max(1 - gamma, 1e-6)
     lowest = np.full(graph.cells.size, min(worst * horizon, worst) if (to == END).any() else worst * horizon)
     lowest[END] = 0
-    values, tolerance = lowest, 1e-4 * np.ptp(pairs["reward"])
+    values = lowest
+    tolerance = 1e-4 * np.ptp(pairs["reward"])
     for sweep in range(1, max(min(2 * MOST_SWEEPS, MOST_WORK // (SWEEP_OVERHEAD + len(to))), 1) + 1):
-        before, was_open = values, is_open
+        before = values
+        was_open = is_open
         values = graph.best(pairs["reward"] + gamma * np.bincount(owners, chances * values[to], n_pairs), lowest)
         is_open = is_open.copy()
         is_open[pairs["cell"][owners[was_open[to]]]] = True
@@ -54,7 +62,9 @@ def value_bounds(graph: Graph, gamma: float, highest_reward: float) -> np.ndarra
 
 def best_pairs(graph: Graph, bounds: np.ndarray, gamma: float) -> np.ndarray:
     """Marks one pair, the best, in each cell that is known to be worth clearly more than the worst."""
-    pairs, edges, floors = graph.pairs.used(), graph.edges.used(), bounds[:, 0]
+    pairs = graph.pairs.used()
+    edges = graph.edges.used()
+    floors = bounds[:, 0]
     known = floors[np.isfinite(floors)]
     following = np.bincount(edges["pair"], edges["count"] * floors[edges["to"]], graph.pairs.size) / pairs["visits"]
     is_best = pairs["reward"] + gamma * following >= floors[pairs["cell"]] - 1e-4 * np.ptp(known)
@@ -72,3 +82,14 @@ def importance(graph: Graph, is_best: np.ndarray) -> np.ndarray:
     """
     cells = graph.pairs.used()["cell"]
     return np.isin(cells, cells[is_best]) * np.where(is_best, BEST_WEIGHT, 1.0)
+
+
+def even_chances(graph: Graph, is_best: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """For replaying the steps of these pairs: by their cell and action, and never by their outcome or luck."""
+    visits = graph.pairs.used()["visits"]
+    weights = np.full(len(visits), 1 / len(visits))
+    if is_best.any():
+        gains = importance(graph, is_best)
+        weights += 3 * gains / gains.sum()
+    chances = (weights / visits)[pairs]
+    return chances / chances.sum()

@@ -8,7 +8,8 @@ STEP_COST = 0.02
 KNOWN_COST = 0.2  # More, if nothing untried is within reach.
 END_COST = 5.0  # More, if it terminates in a region. An end that comes at random is as good as a dense reward.
 SLACK = 500  # Steps of exploring that may be saved up.
-WINDOW, TOLERANCE = 100, 1e-3  # The steps that `randomness` is a mean of, and the share of the range that counts.
+WINDOW = 100  # The steps that `randomness` is a mean of.
+TOLERANCE = 1e-3  # The share of the rewards' range that counts as a difference.
 
 
 @dataclass
@@ -50,7 +51,7 @@ class Budget:
 
     def compare(self, reward: float, *expected: float) -> None:
         is_random = min(abs(reward - each) for each in expected) > TOLERANCE * self.reward_range
-        # Where every step pays until the end comes, each one's value is in doubt as if its reward were.
+        # Where every step pays until the end comes, each one's value is uncertain as if its reward were.
         is_random |= self.can_end and self.lowest_reward > 0
         self.randomness += (is_random - self.randomness) / WINDOW
 

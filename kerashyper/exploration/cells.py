@@ -7,19 +7,27 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.spatial.distance import cdist
 
-from kerashyper.archive import Arrays
-from kerashyper.envs.observations import Encoded, Part
 from kerashyper.exploration.axes import Moves, mixing, predictable, standardizing, typical_step
 from kerashyper.exploration.pictures import Sketch
 from kerashyper.replay import Replay
+from kerashyper.runtime.archive import Arrays
+from kerashyper.spaces.observations import Encoded, Part
 
-EXACT_AXES, EXACT_SIDE = 4, 1e-4  # Observations within this share of a deviation differ by rounding alone.
+EXACT_AXES = 4
+EXACT_SIDE = 1e-4  # Observations within this share of a deviation differ by rounding alone.
 LEAST_MEETING = 0.25  # The share of moves that must arrive where another has, for states to count as repeating.
-MOST_SKETCHED, MOST_AXES, MOST_BALLS = 512, 24, 8192
-CLUMP_RADII, CLUMP_SLACK = (0.25, 0.35, 0.5), 1.75  # The radii are in typical steps.
-STEPS_A_PAIR, LEAST_REGIONS, MOST_REGIONS = 3, 8, 2048
+MOST_SKETCHED = 512
+MOST_AXES = 24
+MOST_BALLS = 8192
+CLUMP_RADII = (0.25, 0.35, 0.5)  # In typical steps.
+CLUMP_SLACK = 1.75
+STEPS_A_PAIR = 3
+LEAST_REGIONS = 8
+MOST_REGIONS = 2048
 SLOWNESS_POWER = 0.6  # Of an axis's extent in steps, by which regions are narrowed along it.
-SAMPLE_STEPS, SAMPLE_NUMBERS, CHUNK = 8192, 1 << 22, 128
+SAMPLE_STEPS = 8192
+SAMPLE_NUMBERS = 1 << 22
+CHUNK = 128
 _MULTIPLIERS = np.random.default_rng(0).integers(2**62, size=EXACT_AXES) * 2 + 1
 
 
@@ -34,9 +42,12 @@ class Cells:
     """
 
     def __init__(self, parts: list[Part], sketches: list[Sketch]) -> None:
-        self.parts, self.sketches = parts, sketches
-        self.projection, self.offsets = np.ones((1, 1)), np.zeros(1)
-        self.radius, self.repeat = 0.0, True
+        self.parts = parts
+        self.sketches = sketches
+        self.projection = np.ones((1, 1))
+        self.offsets = np.zeros(1)
+        self.radius = 0.0
+        self.repeat = True
         self._set_centres(np.zeros((0, 1)))
 
     def _set_centres(self, centres: np.ndarray) -> None:
@@ -67,14 +78,16 @@ class Cells:
         return float(np.quantile(extents[extents > 0], 0.5, method="lower")) if extents.any() else 0.0
 
     def _ball(self, point: np.ndarray, may_add: bool) -> int:
-        centres, half_square = self._centres[:, : self.n_centres], point.dot(point) / 2
+        centres = self._centres[:, : self.n_centres]
+        half_square = point.dot(point) / 2
         closeness = point.dot(centres[:-1]) + centres[-1]
         nearest = int(closeness.argmax())
         if 2 * (half_square - closeness[nearest]) <= self.radius**2 or self.n_centres == MOST_BALLS:
             return nearest
         if not may_add:
             return -1
-        self._centres[:-1, self.n_centres], self._centres[-1, self.n_centres] = point, -half_square
+        self._centres[:-1, self.n_centres] = point
+        self._centres[-1, self.n_centres] = -half_square
         self.n_centres += 1
         return self.n_centres - 1
 
@@ -86,7 +99,8 @@ class Cells:
 
         Also returns the keys of `rows.before`, followed by those of `rows.after`.
         """
-        parts, read = replay.layout.parts, replay.observations_at
+        parts = replay.layout.parts
+        read = replay.rows.at
         size = max(SAMPLE_NUMBERS // sum(math.prod(part.shape) for part in parts), 128)
         few = rng.permutation(len(rows.before))[: min(size, 512)]
         pictures = zip(read(rows.before[few]), read(rows.after[few]), parts, strict=True)
@@ -119,7 +133,8 @@ class Cells:
         vectors = moves._replace(before=moves.before[:, n_sketched:], after=moves.after[:, n_sketched:])
         scales = standardizing(vectors, rng) if n_sketched < len(centre) else np.eye(0)
 
-        matrix, shifts = block_diag(sketched, scales), rng.random(EXACT_AXES)
+        matrix = block_diag(sketched, scales)
+        shifts = rng.random(EXACT_AXES)
         self.projection = matrix @ rng.standard_normal((matrix.shape[1], EXACT_AXES)) / EXACT_SIDE
         starts, arrivals = (_hashes(each @ self.projection + shifts) for each in moves[:2])
         self.repeat = _paths_meet(starts, arrivals, moves.actions, moves.terminal)
@@ -130,9 +145,11 @@ class Cells:
 
     def _fit_balls(self, points: np.ndarray, rows: Moves, n_actions: int, rng: np.random.Generator) -> np.ndarray:
         """States that are seen through noise form clumps, which smaller balls cover as well. Others get regions."""
-        ends, sample = np.stack(rows[:2]), rng.permutation(len(points))[: 2 * SAMPLE_STEPS]
+        ends = np.stack(rows[:2])
+        sample = rng.permutation(len(points))[: 2 * SAMPLE_STEPS]
         small, self.radius, large = CLUMP_RADII
-        n_large = len(_cover(points[sample], large, most := min(len(rows.before), MOST_BALLS // 2)))
+        most = min(len(rows.before), MOST_BALLS // 2)
+        n_large = len(_cover(points[sample], large, most))
         most = min(most, round(CLUMP_SLACK * n_large) + 2)
         if n_large < most and len(_cover(points[sample], small, most)) < most:
             centres = _cover(points, self.radius, MOST_BALLS)
@@ -141,7 +158,9 @@ class Cells:
         if not self.repeat:
             # Regions that are long along what changes quickly, such as a speed, can be short across a wall.
             weights = _slowness(points, (points[rows.after] - points[rows.before])[~rows.terminal])
-            self.projection, self.offsets, points = self.projection * weights, self.offsets * weights, points * weights
+            self.projection = self.projection * weights
+            self.offsets = self.offsets * weights
+            points = points * weights
             self._widen(points[sample], len(rows.before) / n_actions)
             centres = _cover(points, self.radius, MOST_BALLS // 2)
             keys = _nearest(points, centres)[0][ends]
@@ -166,8 +185,10 @@ class Cells:
     def from_arrays(cls, parts: list[Part], arrays: Arrays) -> "Cells":
         numbers = range(sum(part.kind == "image" for part in parts))
         cells = cls(parts, [Sketch(*(arrays[f"{name}_{number}"] for name in Sketch._fields)) for number in numbers])
-        cells.projection, cells.offsets = arrays["projection"], arrays["offsets"]
-        cells.radius, cells.repeat = float(arrays["radius"]), bool(arrays["repeat"])
+        cells.projection = arrays["projection"]
+        cells.offsets = arrays["offsets"]
+        cells.radius = float(arrays["radius"])
+        cells.repeat = bool(arrays["repeat"])
         cells._set_centres(arrays["centres"][:-1].T)
         cells._centres[-1, : cells.n_centres] = arrays["centres"][-1]
         return cells
@@ -206,7 +227,8 @@ def _paths_meet(starts: np.ndarray, arrivals: np.ndarray, actions: np.ndarray, t
 
 def _nearest(points: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each point's nearest centre, and the squared distance. A tree would be far slower with many axes."""
-    numbers, squares = np.zeros(len(points), np.int64), np.square(points).sum(axis=1)
+    numbers = np.zeros(len(points), np.int64)
+    squares = np.square(points).sum(axis=1)
     padded = np.column_stack([points, np.ones(len(points))])
     weights = np.vstack([-2 * centres.T, np.square(centres).sum(axis=1)])
     for start in range(0, len(points), CHUNK):
@@ -223,7 +245,8 @@ def _cover(points: np.ndarray, radius: float, most: int) -> np.ndarray:
     for start in range(0, len(points), CHUNK):
         chunk = points[start : start + CHUNK]
         left = chunk[_nearest(chunk, centres)[1] > radius**2]
-        are_far, is_centre = cdist(left, left) > radius, np.ones(len(left), bool)
+        are_far = cdist(left, left) > radius
+        is_centre = np.ones(len(left), bool)
         for number in np.flatnonzero(are_far.sum(axis=1) < len(left) - 1):
             if is_centre[number]:
                 is_centre[number + 1 :] &= are_far[number, number + 1 :]

@@ -1,4 +1,4 @@
-"""Leads some episodes to the actions whose outcome is most in doubt."""
+"""Leads some episodes to the actions whose outcome is most uncertain."""
 
 import math
 from collections.abc import Sequence
@@ -7,23 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from kerashyper.archive import Arrays
-from kerashyper.envs.actions import Actions, Code
-from kerashyper.envs.observations import n_bytes
-from kerashyper.envs.seen import Seen
 from kerashyper.exploration.axes import Moves
-from kerashyper.exploration.backups import UNBOUNDED, best_pairs, importance, value_bounds
+from kerashyper.exploration.backups import UNBOUNDED, best_pairs, even_chances, value_bounds
 from kerashyper.exploration.budget import END_COST, KNOWN_COST, Budget
 from kerashyper.exploration.cells import Cells
 from kerashyper.exploration.graph import END, LEAST_NOISE, Graph, Steps, actions_by_outcome
-from kerashyper.locks import letting_others_act
 from kerashyper.replay import Replay
+from kerashyper.runtime.archive import Arrays, Json
+from kerashyper.runtime.locks import letting_others_act
+from kerashyper.spaces.actions import Actions, Code
+from kerashyper.spaces.observations import n_bytes
+from kerashyper.spaces.seen import Seen
 
-MOST_STEPS, MOST_BYTES = 1 << 19, 1 << 30  # Of the newest steps, from which the cells are laid out.
-GROWTH, RESTING_GROWTH = 0.5, 2.0  # The share by which the steps grow between two layouts.
+MOST_STEPS = 1 << 19  # Of the newest, from which the cells are laid out.
+MOST_BYTES = 1 << 30
+GROWTH = 0.5  # The share by which the steps grow between two layouts.
+RESTING_GROWTH = 2.0
 HOLD = 2  # The most steps for which an action is held, for each typical step in a region's radius.
-WORK_A_STEP, MOST_CREDIT = 15_000, 3_000_000  # In the units of `Graph.plan`.
-POOL_SIZE, POOL_SHARE = 4096, 0.5
+HOLD_EXPONENT = 1.7
+WORK_A_STEP = 15_000  # In the units of `Graph.plan`.
+MOST_CREDIT = 3_000_000
+POOL_SIZE = 4096
+POOL_SHARE = 0.5
 RESTING_SHARE = 0.05
 RESTING_STEPS = 1 << 12  # In place of `MOST_STEPS`.
 UNCOUNTED = -1
@@ -42,10 +47,16 @@ class Course:
 
 
 class Explorer:
-    """Keeps a tabular hypermodel over cells of a replay's observations, and over the `Actions.landmarks`."""
+    """Keeps a tabular hypermodel over cells of a replay's observations, and over the `Actions.landmarks`.
 
-    def __init__(self, replay: Replay, actions: Actions) -> None:
-        self.replay, self.actions = replay, actions
+    Observations that hold a `memory` of so many steps are nearly all new, so their counts lead nowhere. Exploring
+    actions are then held for a heavy-tailed number of steps, as in εz-greedy (Dabney and others, 2021).
+    """
+
+    def __init__(self, replay: Replay, actions: Actions, memory: int = 0) -> None:
+        self.replay = replay
+        self.actions = actions
+        self._memory = memory
         self._window = min(MOST_STEPS, MOST_BYTES // n_bytes(replay.layout.parts) + 1)
         self._mask_hash = np.random.default_rng(0).integers(2**40, size=actions.n)
         # For each step in the replay: its pair and the cell that it arrived in, unless it is `UNCOUNTED`.
@@ -62,7 +73,8 @@ class Explorer:
         self._numbers: dict[int, int] = {}  # Each cell's, by its name.
         self._pool = np.zeros(0, np.int64)
         self._last_rewards = np.zeros(len(self.actions.landmarks))
-        self._next_layout_at, self._credit = 0, 0.0
+        self._next_layout_at = 0
+        self._credit = 0.0
 
     def is_resting(self, patience: float) -> bool:
         """Among regions, counts serve only episodes that explore. Once those are few, the others are not counted."""
@@ -79,7 +91,7 @@ class Explorer:
             names = self._names(np.array(names), seen.allowed).tolist()
         for at, name in enumerate(names):
             if may_add and name not in self._numbers:
-                allowed = self.actions.open_landmarks(None if seen.allowed is None else seen.allowed[at])
+                allowed = self.actions.open_landmarks(seen.mask_at(at))
                 self._numbers[name] = self.graph.add_cell(int(allowed.sum()))
         return [self._numbers.get(name, END) for name in names]
 
@@ -88,7 +100,7 @@ class Explorer:
         cells = self.cells
         lost = [at for at in places if (located := courses[at].located) is None or located[0] is not cells]
         if lost and cells is not None:
-            found = self.locate(seen if len(lost) == len(seen) else seen.take(np.array(lost)), may_add=True)
+            found = self.locate(seen.take(np.array(lost)), may_add=True)
             for at, cell in zip(lost, found, strict=True):
                 courses[at].located = cells, cell
         return [located[1] if (located := courses[at].located) and cells else END for at in places]
@@ -106,7 +118,9 @@ class Explorer:
         """A `draw` from [0, 1) decides whether an episode explores. It keeps to that, so as to go all the way."""
         return Course(draw < self.budget.share(patience) and not (is_training and self.budget.debt > 0))
 
-    def narrow(self, seen: Seen, courses: Sequence[Course], is_training: bool) -> dict[int, np.ndarray | None]:
+    def narrow(
+        self, seen: Seen, courses: Sequence[Course], is_training: bool, rng: np.random.Generator
+    ) -> dict[int, np.ndarray | None]:
         """For each episode that is led, by its place: the landmarks to choose among, or None for any action."""
         if not (places := [at for at, course in enumerate(courses) if course.is_exploring or self.bounds is not None]):
             return {}
@@ -114,30 +128,33 @@ class Explorer:
             self._cells_of(seen, courses, places) if is_training else self.locate(seen.take(np.array(places)), False)
         )
         return {
-            at: self._narrow(cell, None if seen.allowed is None else seen.allowed[at], courses[at])
-            for at, cell in zip(places, cells, strict=True)
+            at: self._narrow(cell, seen.mask_at(at), courses[at], rng) for at, cell in zip(places, cells, strict=True)
         }
 
-    def _narrow(self, cell: int, allowed: np.ndarray | None, course: Course) -> np.ndarray | None:
-        has_stayed = cell == course.cell
+    def _narrow(
+        self, cell: int, allowed: np.ndarray | None, course: Course, rng: np.random.Generator
+    ) -> np.ndarray | None:
+        has_stayed = cell == course.cell or self._memory
         course.cell = cell
         if self.cells is None or cell == END or not (course.is_exploring or cell in course.taken):
             return None
-        doubts = self.actions.open_landmarks(allowed).astype(float)
+        spreads = self.actions.open_landmarks(allowed).astype(float)
         if not course.is_exploring:
             # Where outcomes are sure and there is an end to reach, a second try of an action only closes a loop.
-            doubts[list(course.taken[cell])] = 0
-            if not doubts.any():
+            spreads[list(course.taken[cell])] = 0
+            if not spreads.any():
                 del course.taken[cell]
-        elif has_stayed and course.held and doubts[course.landmark]:
+        elif has_stayed and course.held and spreads[course.landmark]:
             # Small steps in random directions cancel out, so an action is held until it has crossed the region.
             course.held -= 1
-            return np.arange(len(doubts)) == course.landmark
+            return np.arange(len(spreads)) == course.landmark
         else:
             course.held = 0 if self.cells.repeat else int(HOLD * self.cells.radius)
-            known = self.graph.doubts(cell)
-            doubts[list(known)] *= list(known.values())
-        return doubts >= most * (1 - 1e-6) if (most := doubts.max()) else None
+            if self._memory:
+                course.held = min(int(rng.zipf(HOLD_EXPONENT)), self._memory) - 1
+            known = self.graph.spreads_ahead(cell)
+            spreads[list(known)] *= list(known.values())
+        return spreads >= most * (1 - 1e-6) if (most := spreads.max()) else None
 
     def note(self, course: Course, action: Code) -> None:
         """Tell an episode what it has chosen."""
@@ -150,8 +167,11 @@ class Explorer:
         self, starts: Seen, steps: Arrays, arrivals: Seen, truncated: np.ndarray, courses: list[Course], patience: float
     ) -> None:
         """Take in the replay's newest `steps`, one of each of these episodes."""
-        budget, first, capacity = self.budget, self.replay.n_steps - len(courses), self.replay.capacity
-        rewards, terminal = steps["reward"].tolist(), steps["terminal"].tolist()
+        budget = self.budget
+        first = self.replay.n_steps - len(courses)
+        capacity = self.replay.capacity
+        rewards = steps["reward"].tolist()
+        terminal = steps["terminal"].tolist()
         budget.take_in(min(rewards), max(rewards), any(terminal))
         counted = list(range(len(courses) if self.cells else 0))
         if self.is_resting(patience):
@@ -173,8 +193,11 @@ class Explorer:
 
     def _count(self, slot: int, cell: int, following: int, has_ended: bool, patience: float) -> None:
         """Each step changes what the next one counts as news, so they are taken in turn."""
-        budget, graph, steps = self.budget, self.graph, self.replay.steps
-        reward, code = steps["reward"].item(slot), steps["action"][slot]
+        budget = self.budget
+        graph = self.graph
+        steps = self.replay.steps
+        reward = steps["reward"].item(slot)
+        code = steps["action"][slot]
         repeat = self.cells is not None and self.cells.repeat
         action = int(self.actions.nearest_landmarks(code))
         known = graph.tried[cell].get(action)
@@ -188,12 +211,13 @@ class Explorer:
             # Counted with the nearest landmark, an action that does something else would make that one look random.
             action = graph.action_with(cell, reward, following, default=action)
         pair = graph.add(Steps(cell, action, reward, following, steps["perturbation"][slot], self._is_prize(reward)))
-        self._pairs[slot], self._arrivals[slot] = pair, following
+        self._pairs[slot] = pair
+        self._arrivals[slot] = following
 
         if following == END:
             budget.spend(0 if repeat else END_COST)
         else:
-            budget.spend(KNOWN_COST * (repeat and graph.doubt(following) < 2 * LEAST_NOISE))
+            budget.spend(KNOWN_COST * (repeat and graph.highest_spread(following) < 2 * LEAST_NOISE))
         self._credit = min(self._credit + WORK_A_STEP * budget.share(patience), MOST_CREDIT)
         if self._credit > 0 and (has_ended or graph.pairs.ahead.item(pair) < 0.999 * expected):
             self._credit -= graph.plan()
@@ -220,22 +244,16 @@ class Explorer:
             self.bounds = None
         self._is_best = np.zeros(0, bool) if self.bounds is None else best_pairs(self.graph, self.bounds, gamma)
         slots = slots[self._pairs[slots] != UNCOUNTED]
-        self._pool = self._drawn_evenly(slots, rng) if len(slots) and not self.is_resting(patience) else slots[:0]
-
-    def _drawn_evenly(self, slots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        # Steps are picked by their cell and action, and never by their outcome, so luck is not favoured.
-        pairs = self.graph.pairs.used()
-        weights = np.full(len(pairs["cell"]), 1 / len(pairs["cell"]))
-        if self._is_best.any():
-            gains = importance(self.graph, self._is_best)
-            weights += 3 * gains / gains.sum()
-        chances = (weights / pairs["visits"])[self._pairs[slots]]
-        return rng.choice(slots, POOL_SIZE, p=chances / chances.sum())
+        self._pool = slots[:0]
+        if len(slots) and not self.is_resting(patience):
+            self._pool = rng.choice(slots, POOL_SIZE, p=even_chances(self.graph, self._is_best, self._pairs[slots]))
 
     def _lay_out(self, slots: np.ndarray, rng: np.random.Generator) -> None:
-        replay, count = self.replay, len(slots)
+        replay = self.replay
+        count = len(slots)
         steps = {name: column[slots] for name, column in replay.steps.items()}
-        rewards, terminal = steps["reward"], steps["terminal"]
+        rewards = steps["reward"]
+        terminal = steps["terminal"]
         chunks = np.array_split(steps["action"], 64)
         actions = np.concatenate(list(map(self.actions.nearest_landmarks, chunks)))
         rows = Moves(steps["start"], steps["arrival"], actions.astype(np.int64), terminal)
@@ -283,7 +301,7 @@ class Explorer:
         is_best = np.append(self._is_best, False)[np.minimum(self._pairs[slots], len(self._is_best))]
         return is_best & self.actions.are_landmarks(self.replay.steps["action"][slots])
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         return {"budget": asdict(self.budget), "next_layout_at": self._next_layout_at, "credit": self._credit}
 
     def arrays(self) -> Arrays:
@@ -295,14 +313,17 @@ class Explorer:
         own |= {} if self.bounds is None else {"bounds": self.bounds, "is_best": self._is_best}
         return own | self.cells.arrays() | self.graph.arrays()
 
-    def restore(self, described: dict[str, Any], arrays: Arrays) -> None:
+    def restore(self, described: Json, arrays: Arrays) -> None:
         self.budget = Budget(**described["budget"])
-        self._next_layout_at, self._credit = described["next_layout_at"], described["credit"]
+        self._next_layout_at = described["next_layout_at"]
+        self._credit = described["credit"]
         if arrays:
             self.cells = Cells.from_arrays(self.replay.layout.parts, arrays)
             self.graph = Graph.from_arrays(arrays)
-            self.bounds, self._is_best = arrays.get("bounds"), arrays.get("is_best", self._is_best)
+            self.bounds = arrays.get("bounds")
+            self._is_best = arrays.get("is_best", self._is_best)
             self._numbers = {name: number for number, name in enumerate(arrays["names"].tolist(), 1)}
             self._pairs[: len(self.replay)] = arrays["step_pairs"]
             self._arrivals[: len(self.replay)] = arrays["step_arrivals"]
-            self._pool, self._last_rewards = arrays["pool"], arrays["last_rewards"]
+            self._pool = arrays["pool"]
+            self._last_rewards = arrays["last_rewards"]

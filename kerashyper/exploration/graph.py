@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from kerashyper.archive import Arrays
+from kerashyper.runtime.archive import Arrays
 
 END = 0  # The cell that a terminal step leads to.
 LEAST_NOISE = 0.15  # σ of a step that paid as expected, since a rare outcome may still come. The prior's spread is 1.
 PRIZE_NOISE = 20.0  # σ of a pair's first prize. The pair then outweighs untried ones for about so many tries.
 DISCOUNT = 0.995
-MOST_SWEEPS, SWEEPS_A_CHECK = 500, 4
+MOST_SWEEPS = 500
+SWEEPS_A_CHECK = 4
 SWEEP_OVERHEAD = 2000  # In the time that a sweep takes for one edge.
 
 
@@ -30,7 +31,8 @@ class Table:
     """Columns that grow at the end. Each is an attribute, with room to spare beyond `size`."""
 
     def __init__(self, **columns: np.ndarray) -> None:
-        self.names, self.size = list(columns), len(next(iter(columns.values())))
+        self.names = list(columns)
+        self.size = len(next(iter(columns.values())))
         vars(self).update(columns)
 
     if TYPE_CHECKING:
@@ -61,7 +63,9 @@ class Graph:
     """
 
     def __init__(self, cells: Table, pairs: Table, edges: Table) -> None:
-        self.cells, self.pairs, self.edges = cells, pairs, edges
+        self.cells = cells
+        self.pairs = pairs
+        self.edges = edges
         self.tried: list[dict[int, int]] = [{} for _ in range(cells.size)]  # For each cell, each action's pair.
         own = pairs.used()
         for pair, (cell, action) in enumerate(zip(own["cell"].tolist(), own["action"].tolist(), strict=True)):
@@ -110,7 +114,8 @@ class Graph:
         self.edges.count[edge] = count = self.edges.count.item(edge) + 1
         pairs.visits[pair] = visits = pairs.visits.item(pair) + 1
         if _differ(reward, mean := pairs.reward.item(pair)):
-            pairs.reward[pair], pairs.has_varied[pair] = mean + (reward - mean) / visits, True
+            pairs.reward[pair] = mean + (reward - mean) / visits
+            pairs.has_varied[pair] = True
         total = pairs.sums[pair]
         if is_prize and not pairs.has_prize[pair]:
             total += PRIZE_NOISE * perturbation
@@ -119,7 +124,7 @@ class Graph:
             total += LEAST_NOISE * perturbation
         pairs.spread[pair] = math.sqrt(total.dot(total)) / visits
         # Between two plans this lowers what was expected of a path that has led nowhere.
-        pairs.ahead[pair] += (DISCOUNT * self.doubt(arrival) - pairs.ahead.item(pair)) * count / visits
+        pairs.ahead[pair] += (DISCOUNT * self.highest_spread(arrival) - pairs.ahead.item(pair)) * count / visits
         return pair
 
     def action_with(self, cell: int, reward: float, arrival: int, default: int) -> int:
@@ -131,17 +136,19 @@ class Graph:
         )
         return next(alike, default)
 
-    def doubts(self, cell: int) -> dict[int, float]:
+    def spreads_ahead(self, cell: int) -> dict[int, float]:
         """For each action that has been tried: its own spread, or one that it leads to."""
-        spread, ahead = self.pairs.spread.item, self.pairs.ahead.item
+        spread = self.pairs.spread.item
+        ahead = self.pairs.ahead.item
         return {action: max(spread(pair), ahead(pair)) for action, pair in self.tried[cell].items()}
 
-    def doubt(self, cell: int) -> float:
-        return max([float(self.cells.untried.item(cell) > 0), *self.doubts(cell).values()])
+    def highest_spread(self, cell: int) -> float:
+        return max([float(self.cells.untried.item(cell) > 0), *self.spreads_ahead(cell).values()])
 
     def best(self, values: np.ndarray, least: np.ndarray) -> np.ndarray:
         """From a value for each pair, the highest in each cell, or `least` if that is more."""
-        np.maximum.at(highest := least.copy(), self.pairs.cell[: self.pairs.size], values)
+        highest = least.copy()
+        np.maximum.at(highest, self.pairs.cell[: self.pairs.size], values)
         return highest
 
     def own_spreads(self) -> np.ndarray:
@@ -150,9 +157,12 @@ class Graph:
 
     def plan(self) -> int:
         """Work out `ahead` by value iteration. Return the work done, counted in edges so as to be reproducible."""
-        pairs, edges = self.pairs.used(), self.edges.used()
-        owners, to = edges["pair"], edges["to"]
-        chances, stays = edges["count"] / pairs["visits"][owners], to == pairs["cell"][owners]
+        pairs = self.pairs.used()
+        edges = self.edges.used()
+        owners = edges["pair"]
+        to = edges["to"]
+        chances = edges["count"] / pairs["visits"][owners]
+        stays = to == pairs["cell"][owners]
         # An action can be repeated until it leaves the cell. Summing over that saves a sweep for each small step.
         staying = np.bincount(owners, chances * stays, self.pairs.size)
         weights = DISCOUNT * chances * ~stays / (1 - DISCOUNT * staying[owners])
@@ -160,7 +170,8 @@ class Graph:
         values = own = self.own_spreads()
         for sweep in range(1, MOST_SWEEPS + 1):
             ahead = np.bincount(owners, weights * values[to], self.pairs.size)
-            before, values = values, self.best(ahead, own)
+            before = values
+            values = self.best(ahead, own)
             if sweep % SWEEPS_A_CHECK == 0 and (values - before).max() <= 0.002 * min(own.max(), 1):
                 break
         pairs["ahead"][:] = ahead

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kerashyper.envs.observations import Part
+from kerashyper.spaces.observations import Part
 
-MOST_SIDE, N_FREQUENCIES = 24, 8
+MOST_SIDE = 24
+N_FREQUENCIES = 8
 NOISE_THRESHOLD = 4.0  # In standard deviations of a pooled pixel's noise.
 DEVIATIONS_A_MEDIAN = 1.4826
 
@@ -22,7 +23,8 @@ class Sketch(NamedTuple):
     @classmethod
     def fitted(cls, before: np.ndarray, after: np.ndarray, part: Part) -> "Sketch":
         """From the pictures at the two ends of some steps."""
-        before, after = _pooled(before, part), _pooled(after, part)
+        before = _pooled(before, part)
+        after = _pooled(after, part)
         # Noise differs from pixel to pixel and from step to step. A scene seldom does both.
         flicker = np.abs(np.diff(after - before, axis=-1))
         deviation = DEVIATIONS_A_MEDIAN * np.median(flicker) / 2

@@ -16,12 +16,12 @@ from gymnasium import spaces
 
 from kerashyper import backend
 from kerashyper.agents import Agent
-from kerashyper.archive import FilePath
 from kerashyper.bandits import Bandit
 from kerashyper.export import signatures
 from kerashyper.export.choosing import name_of
 from kerashyper.export.keras_model import warn_of_statistics
 from kerashyper.loading import load
+from kerashyper.runtime.archive import FilePath
 
 
 def to_mlflow(agent: Agent | Bandit, path: FilePath) -> None:
@@ -47,8 +47,11 @@ def log_to_mlflow(agent: Agent | Bandit, name: str = "policy", **options: Any) -
 def _parts(agent: Agent | Bandit) -> Iterator[dict[str, Any]]:
     if not isinstance(agent, Agent | Bandit):
         raise TypeError(f"Only an agent or a bandit can become an MLflow model. Received: {agent!r:.200}")
+    if isinstance(agent, Agent) and agent.state_.features.memory:
+        raise ValueError("An MLflow model keeps no memory between calls. Use `to_onnx`, `to_keras` or `agent.actor()`.")
     with tempfile.TemporaryDirectory() as folder:
-        agent.save(file := Path(folder) / "agent.kh", replay=False)
+        file = Path(folder) / "agent.kh"
+        agent.save(file, replay=False)
         # A file that needs the user's classes must fail here, and not in the service.
         served = Served(load(file))
         if isinstance(agent, Agent):
@@ -72,12 +75,14 @@ class Served:
     def __init__(self, agent: Agent | Bandit) -> None:
         self.agent = agent
 
-    def predict(self, batch: Any, params: Any = None) -> Any:
+    def predict(self, batch: object, params: Any = None) -> Any:
         if isinstance(self.agent, Bandit):
             return self.agent.predict(batch)
-        space, masks = self.agent.observation_space_, None
+        space = self.agent.observation_space_
+        masks = None
         if isinstance(batch, Mapping) and "observation" in batch and "observation" not in getattr(space, "spaces", ()):
-            batch, masks = batch["observation"], batch.get("action_mask")
+            masks = batch.get("action_mask")
+            batch = batch["observation"]
         if isinstance(batch, pd.DataFrame):
             batch = batch.to_dict("records") if isinstance(space, spaces.Dict) else batch.to_numpy()
         if isinstance(batch, list) and space.shape is not None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from kerashyper import backend, checks
 from kerashyper.agents import Agent
-from kerashyper.archive import FilePath, replacing
 from kerashyper.export.keras_model import to_keras
+from kerashyper.runtime.archive import FilePath, replacing
 
 CONVERTERS = {"jax": "jax2onnx", "tensorflow": "tf2onnx", "torch": "onnxscript"}
 
@@ -29,7 +29,8 @@ def to_onnx(agent: Agent, path: FilePath, *, masked: bool = False, values: bool 
     signature = [keras.InputSpec(x.dtype, x.shape, name=x.name) for x in model.inputs]
     model([np.zeros((1, *x.shape[1:]), x.dtype) for x in model.inputs])
     with tempfile.TemporaryDirectory() as folder:
-        model.export(made := str(Path(folder) / "policy.onnx"), "onnx", verbose=False, input_signature=[signature])
+        made = str(Path(folder) / "policy.onnx")
+        model.export(made, "onnx", verbose=False, input_signature=[signature])
         converted = onnx.load(made)
     for name, output in zip(outputs, converted.graph.output, strict=True):
         while name in (x.name for x in converted.graph.input):

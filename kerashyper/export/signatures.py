@@ -12,7 +12,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from kerashyper.agents import Agent
 from kerashyper.bandits import Bandit
 from kerashyper.bandits.columns import Columns
-from kerashyper.envs.labels import Labels
+from kerashyper.spaces.labels import Labels
 
 
 def described(estimator: Agent | Bandit, predict: Callable) -> dict[str, Any]:

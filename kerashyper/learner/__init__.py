@@ -2,6 +2,5 @@
 
 from kerashyper.learner.learner import Learner
 from kerashyper.learner.update import SameIndexUpdate, Scalars, Update
-from kerashyper.replay import Batch as Terms
 
-__all__ = ["Learner", "SameIndexUpdate", "Scalars", "Terms", "Update"]
+__all__ = ["Learner", "SameIndexUpdate", "Scalars", "Update"]

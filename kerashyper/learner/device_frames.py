@@ -1,5 +1,7 @@
 """A copy of the replay's pictures on the device, so that a batch crosses to it as row numbers."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from kerashyper import backend
@@ -8,22 +10,32 @@ from kerashyper.replay import Replay
 
 MOST_ROWS = 2**24  # Row numbers travel as float32.
 CHUNK = 256
+MOST_SHARE = 0.5  # Of the free memory. The rest is for the update, and for other workers.
 
 
 class DeviceFrames:
     """The replay keeps its own copy, from which it is saved, and tells which rows it has written."""
 
     def __init__(self, replay: Replay) -> None:
-        self._replay, self._tensor = replay, None
+        self._replay = replay
+        self._tensor = None
+        self._fits = True
 
-    def updated(self) -> Tensor:
-        replay, column = self._replay, self._replay.rows["observation_0"]
-        if self._tensor is None or self._tensor.shape[0] != len(column):
-            if len(column) > MOST_ROWS:
-                raise ValueError(f"`replay_on_device` holds at most {MOST_ROWS:,} frames. Lower `buffer_size`.")
+    def updated(self) -> Tensor | None:
+        """None if the device has no room for them. Batches then carry their own pictures."""
+        replay = self._replay
+        column = self._replay.rows["observation_0"]
+        if self._fits and (self._tensor is None or self._tensor.shape[0] != len(column)):
             self._tensor = None  # So that the old copy is freed first.
-            self._tensor, replay.written = backend.to_device(column), []
-        written, replay.written = replay.written or [], []
+            if len(column) <= MOST_ROWS and column.nbytes <= MOST_SHARE * backend.free_memory():
+                with suppress(Exception):  # Each backend has its own error for a card that another process has filled.
+                    self._tensor = backend.to_device(column)
+            self._fits = self._tensor is not None
+            replay.rows.written = [] if self._fits else None
+        if not self._fits:
+            return None
+        written = replay.rows.written or []
+        replay.rows.written = []
         for start in range(0, len(written), CHUNK):
             # Each size is compiled anew, so a short chunk repeats its rows.
             rows = np.resize(np.array(written[start : start + CHUNK], np.int32), CHUNK)

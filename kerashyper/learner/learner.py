@@ -8,20 +8,18 @@ import numpy as np
 from keras import ops
 
 from kerashyper import backend
-from kerashyper.archive import Arrays, flatten
 from kerashyper.backend import Tensor
-from kerashyper.envs.observations import Encoded, Part
 from kerashyper.learner.step import LOSS_DECAY, Extras, State, Step, Tensors
 from kerashyper.learner.update import Scalars, Update
-from kerashyper.locks import letting_others_act
 from kerashyper.networks import QNetwork
-from kerashyper.networks.names import named_weights
 from kerashyper.networks.torsos import BuiltInTorso
 from kerashyper.replay import Batch
-from kerashyper.scaling import scaled
+from kerashyper.runtime.archive import Arrays, flatten
+from kerashyper.runtime.locks import letting_others_act
+from kerashyper.scaling.observations import scaled
+from kerashyper.spaces.observations import Encoded, Part
 
 AVERAGE_PERIOD = 32  # Updates between two steps of the running average.
-RESET_KEEPS = 0.5
 _COUNTERS = ("n_updates", "synced_at", "averaged_at")
 
 
@@ -30,7 +28,8 @@ class Learner:
 
     def __init__(self, update: Update, parts: list[Part], with_target: bool = True) -> None:
         self._parts = parts
-        self.network, self._convolutional = update.network, any(len(part.shape) > 2 for part in parts)
+        self.network = update.network
+        self._convolutional = any(len(part.shape) > 2 for part in parts)
         self.n_updates = self.synced_at = self.averaged_at = self._n_frames = 0
         self.configure(update)
         # One for each destination, since torch captures a graph anew whenever its tensors differ.
@@ -50,7 +49,8 @@ class Learner:
     def configure(self, update: Update) -> None:
         """Take up another update of the same network. Everything is then compiled anew."""
         self.step = step = Step(update, self._parts)
-        self.update, network = update, self.network
+        self.update = update
+        network = self.network
         # Inside a compiled loop, XLA's own convolutions are ten times slower on a CPU.
         unroll = self._convolutional and not isinstance(network.torso, BuiltInTorso)
 
@@ -84,7 +84,10 @@ class Learner:
 
         With `frames`, the first part of each observation is the numbers of its rows there.
         """
-        settings, (n_updates, size), owners, seeds = self.update.settings, batches.actions.shape[:2], None, None
+        settings = self.update.settings
+        (n_updates, size) = batches.actions.shape[:2]
+        owners = None
+        seeds = None
         if self.step.table:
             owner_of = np.empty((n_updates, self.step.variables[self.step.table].shape[0]), np.int32)
             places = np.arange(n_updates)[:, None], batches.observations[0]
@@ -138,7 +141,8 @@ class Learner:
         self._note_flat_waves()
 
     def _note_flat_waves(self) -> None:
-        kernel, torso = self.frozen.get("torso/waves/kernel"), self.network.torso
+        kernel = self.frozen.get("torso/waves/kernel")
+        torso = self.network.torso
         are_flat = kernel is not None and torso.compute_dtype == "float32" and not backend.to_numpy(kernel).any()
         if are_flat != torso.has_flat_waves:
             torso.has_flat_waves = are_flat
@@ -148,16 +152,6 @@ class Learner:
         names = [name for name, own in self.step.variables.items() if any(own is other for other in variables)]
         for tensors in (self.state.weights, self.target, self.average, self.frozen):
             tensors |= _to_device({name: new(backend.to_numpy(tensors[name])) for name in names if name in tensors})
-
-    def reset(self, fresh: Update) -> None:
-        """Move the weights towards newly drawn ones, and forget Adam's moments. The prior and the average stay."""
-        arrays, drawn = self.arrays(), named_weights(fresh.network)
-        for name in self.step.dense:
-            # The first layers take longest to learn, and keep half of what they were.
-            kept = RESET_KEEPS if "/branches/" in name else 0
-            new = kept * arrays[f"online/{name}"] + (1 - kept) * drawn[name].numpy()
-            arrays |= {f"online/{name}": new, f"target/{name}": new}
-        self.restore({name: array * 0 if name.startswith("adam/") else array for name, array in arrays.items()})
 
     def publish(self) -> QNetwork:
         """Copy the weights of the greedy policy into the Keras network, and return it."""
@@ -196,7 +190,8 @@ class InPlace:
     """A compiled function that may overwrite its first argument. It compiles on a copy, so that acting goes on."""
 
     def __init__(self, function: Callable) -> None:
-        self._function, self._is_compiled = function, False
+        self._function = function
+        self._is_compiled = False
 
     def __call__(self, state: Tensor, *others: Tensor) -> Tensor:
         if self._is_compiled:

@@ -8,16 +8,18 @@ import keras
 import numpy as np
 from keras import ops
 
-from kerashyper import backend, losses, optimizers
+from kerashyper import backend
 from kerashyper.backend import Tensor
-from kerashyper.envs.observations import Part
 from kerashyper.learner.update import Scalars, Update
 from kerashyper.networks.names import named_weights
 from kerashyper.networks.torsos import training
+from kerashyper.nn import losses, optimizers
 from kerashyper.replay import Batch
-from kerashyper.scaling import scaled
+from kerashyper.scaling.observations import scaled
+from kerashyper.spaces.observations import Part
 
-LOSS_DECAY, LOSS_SCALE = 0.99, 8.0
+LOSS_DECAY = 0.99
+LOSS_SCALE = 8.0
 Tensors = dict[str, Tensor]
 
 
@@ -41,7 +43,10 @@ class Step:
     """Sorts a network's variables into `dense`, a sparsely updated `table`, `statistics` and `frozen`, by name."""
 
     def __init__(self, update: Update, parts: list[Part]) -> None:
-        self.update, self.parts, self.network, torso = update, parts, update.network, update.network.torso
+        self.update = update
+        self.parts = parts
+        self.network = update.network
+        torso = update.network.torso
         self.variables = variables = named_weights(self.network)
         name_of = {id(variable): name for name, variable in variables.items()}
         self.table = name_of.get(id(torso.table)) if update.settings.sparse_updates else None
@@ -62,13 +67,17 @@ class Step:
     def __call__(
         self, state: State, batch: Batch, extras: Extras, target: Tensors, frozen: Tensors, scalars: Scalars
     ) -> State:
-        update, network, everything = self.update, self.network, frozen | state.weights
+        update = self.update
+        network = self.network
+        everything = frozen | state.weights
         inputs, following = (self._inputs(each, frozen) for each in (batch.observations, batch.next_observations or []))
         if extras.shifts is not None:
-            inputs, following = self._shifted(inputs, extras.shifts[0]), self._shifted(following, extras.shifts[1])
+            inputs = self._shifted(inputs, extras.shifts[0])
+            following = self._shifted(following, extras.shifts[1])
         if batch.priors is None and batch.start_priors is None:
             with self.using(everything):
-                priors, next_priors = network.prior(inputs), network.prior(following) if following else None
+                priors = network.prior(inputs)
+                next_priors = network.prior(following) if following else None
                 taken = losses.taken(priors, batch.actions)
                 batch = batch._replace(priors=taken, start_priors=priors, next_priors=next_priors)
 
@@ -80,7 +89,8 @@ class Step:
         selector = next_outputs(state.weights) if following and update.settings.double_q else None
 
         def loss_of(tensors: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-            dense, rows = dict(zip(self.dense, tensors, strict=False)), tensors[len(self.dense) :]
+            dense = dict(zip(self.dense, tensors, strict=False))
+            rows = tensors[len(self.dense) :]
             with self.using(everything | dense, extras.seeds) as scope, training(True):
                 learnt = update.outputs(inputs, rows or network.torso.encode(inputs), batch)
                 loss, errors = update.objective(learnt, future, selector, batch, scalars)
@@ -101,7 +111,8 @@ class Step:
         loss, (error, *statistics), gradients = backend.value_and_grad(loss_of, tensors)
         if network.torso.computes_in_float16:
             scale = statistics.pop()
-            loss, gradients = loss / scale, [gradient / scale for gradient in gradients]
+            loss = loss / scale
+            gradients = [gradient / scale for gradient in gradients]
         weights, adam = self._descend(state, tensors, gradients, inputs[0], extras.owners, scalars)
         figures = {"loss": LOSS_DECAY * state.figures["loss"] + (1 - LOSS_DECAY) * loss, "error": error}
         return State(weights | dict(zip(self.statistics, statistics, strict=True)), adam, figures)
@@ -126,8 +137,12 @@ class Step:
     def _descend(
         self, state: State, tensors: list, gradients: list, states: Tensor, owners: Tensor, scalars: Scalars
     ) -> tuple[Tensors, Tensors]:
-        rate, settings, count = scalars.learning_rate, self.update.settings, state.adam["count"] + 1
-        flat, weights, adam = _flat(gradients[: len(self.dense)]), {}, {"count": count}
+        rate = scalars.learning_rate
+        settings = self.update.settings
+        count = state.adam["count"] + 1
+        flat = _flat(gradients[: len(self.dense)])
+        weights = {}
+        adam = {"count": count}
         if scalars.weight_decay is not None:
             flat = flat + scalars.weight_decay * _flat(tensors[: len(self.dense)])
         squared_norm = ops.sum(flat * flat)
@@ -159,7 +174,8 @@ class Step:
 
     def split(self, flat: Tensor, reshape: Callable = np.reshape) -> Tensors:
         """The part of `flat` for each dense weight."""
-        parts, end = {}, 0
+        parts = {}
+        end = 0
         for name in self.dense:
             shape = tuple(self.variables[name].shape)
             parts[name] = reshape(flat[end : (end := end + math.prod(shape))], shape)

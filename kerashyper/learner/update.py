@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
-from kerashyper import losses
 from kerashyper.backend import Tensor
-from kerashyper.indices import IndexDistribution
 from kerashyper.networks import QNetwork
+from kerashyper.nn import losses
+from kerashyper.nn.indices import IndexDistribution
 from kerashyper.replay import Batch
 from kerashyper.settings import Settings
 
@@ -29,11 +29,13 @@ class Update:
     outputs_coefficients = True
 
     def __init__(self, network: QNetwork, settings: Settings) -> None:
-        self.network, self.settings, self.noise_scale = network, settings, settings.noise_scale
+        self.network = network
+        self.settings = settings
+        self.noise_scale = settings.noise_scale
         self.distribution = IndexDistribution(settings.index, settings.index_dim)
 
     def objective(
-        self, learnt: Tensor, target: Tensor | None, selector: Tensor | None, terms: Batch, scalars: Scalars
+        self, learnt: Tensor, target: Tensor | None, selector: Tensor | None, batch: Batch, scalars: Scalars
     ) -> tuple[Tensor, Tensor]:
         """The whole algorithm: E_ξ (f(s, a, ξ) - y - σ zᵀξ)², where f(·, ξ) = (learnt + prior) · (1, ξ).
 
@@ -41,35 +43,40 @@ class Update:
         network's at s'. Each is of shape (batch, actions, 1 + index_dim). Returns the loss and the errors.
         """
         # The prior never changes, so wherever there are no data f keeps its spread.
-        if terms.start_priors is None:
-            prediction = losses.taken(learnt, terms.actions) + self.as_outputs(terms.priors, terms)
+        if batch.start_priors is None:
+            prediction = losses.taken(learnt, batch.actions) + self.as_outputs(batch.priors, batch)
         else:
-            widened = learnt + self.as_outputs(terms.start_priors, terms)
+            widened = learnt + self.as_outputs(batch.start_priors, batch)
             outputs = self.network.narrowed(widened)
-            prediction = losses.taken(outputs, terms.actions)
+            prediction = losses.taken(outputs, batch.actions)
 
         # y = r + γⁿ max f⁻(s', ·, ξ⁻). The maximum over a sampled function carries uncertainty backwards.
-        y = terms.returns
+        y = batch.returns
         if target is not None:
-            next_prior = self.as_outputs(terms.next_priors, terms)
+            next_prior = self.as_outputs(batch.next_priors, batch)
             selector = None if selector is None else selector + next_prior
-            future = self.next_value(self.network.narrowed(target + next_prior), selector, terms)
-            if terms.bounds is not None:
-                future = ops.minimum(ops.maximum(future, terms.bounds[:, :1]), terms.bounds[:, 1:])
-            y = y + terms.discounts * future
+            future = self.next_value(self.network.narrowed(target + next_prior), selector, batch)
+            if batch.bounds is not None:
+                future = ops.minimum(ops.maximum(future, batch.bounds[:, :1]), batch.bounds[:, 1:])
+            y = y + batch.discounts * future
 
         # Each step has a random unit vector z of its own, so m shrinks as σ/√N over N visits, as a posterior does.
-        errors = prediction - self.wanted(y, scalars.noise_scale * terms.perturbations, terms)
-        loss = self.loss(errors, terms)
-        if terms.is_best is not None and self.network.advantage_learning:
+        errors = prediction - self.wanted(y, scalars.noise_scale * batch.perturbations, batch)
+        loss = self.loss(errors, batch)
+        if batch.value_weights is not None:
+            loss = loss * batch.value_weights
+        if batch.is_best is not None:
             # Where the best action is known, an error in the values must not put another one first.
-            means = ops.sum(ops.multiply(widened, self.distribution.mean), axis=-1)
-            loss = loss + terms.is_best * losses.misranking(means, terms.actions, self.network.sizes)
+            means = self.means(widened)
+            loss = loss + batch.is_best * losses.misranking(means, batch.actions, self.network.sizes)
+        if batch.imitation is not None:
+            margins = losses.misranking(self.means(widened), batch.actions, self.network.sizes, losses.WIDEST_GAP)
+            loss = loss + batch.imitation * margins
         if scalars.caution is not None:
-            loss = loss + self.conservatism(outputs, terms, scalars)
+            loss = loss + self.conservatism(outputs, batch, scalars)
         return ops.mean(loss), errors
 
-    def conservatism(self, outputs: Tensor, terms: Batch, scalars: Scalars) -> Tensor:
+    def conservatism(self, outputs: Tensor, batch: Batch, scalars: Scalars) -> Tensor:
         """For logs: CQL's penalty (Kumar et al., 2020) on each action's mean plus its spread, of shape (batch,).
 
         An action's mean is then pushed further below the logged one's, the less the log says about it.
@@ -77,39 +84,42 @@ class Update:
         means, spreads = self.moments(outputs)
         bounds = (means + ops.stop_gradient(spreads))[..., None]
         best = losses.soft_best(bounds[..., 0], scalars.temperature, self.network.sizes)
-        return scalars.caution * (best - losses.taken(bounds, terms.actions)[:, 0])
+        return scalars.caution * (best - losses.taken(bounds, batch.actions)[:, 0])
+
+    def means(self, outputs: Tensor) -> Tensor:
+        return ops.sum(ops.multiply(outputs, self.distribution.mean), axis=-1)
 
     def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        means = ops.sum(ops.multiply(outputs, self.distribution.mean), axis=-1)
+        means = self.means(outputs)
         centred = outputs - ops.multiply(means[..., None], np.eye(1, 1 + self.distribution.dim, dtype=np.float32))
         return means, ops.sqrt(losses.exact_loss(ops.stop_gradient(centred), self.distribution) + 1e-12)
 
-    def next_value(self, outputs: Tensor, selector: Tensor | None, terms: Batch) -> Tensor:
+    def next_value(self, outputs: Tensor, selector: Tensor | None, batch: Batch) -> Tensor:
         """The value of each next state, of shape (batch, 1).
 
         Args:
             outputs: The target network's coefficients there, of shape (batch, actions, 1 + index_dim).
             selector: The online network's, with `double_q`.
-            terms: `terms.next_allowed` is 1 for each allowed action, and `terms.target_indices` holds indices
+            batch: `batch.next_allowed` is 1 for each allowed action, and `batch.target_indices` holds indices
                 with a leading 1, of shape (batch, n, 1 + index_dim).
         """
-        allowed = terms.next_allowed > 0
-        return losses.best_value(outputs, terms.target_indices, allowed, selector, self.network.sizes)[:, None]
+        allowed = batch.next_allowed > 0
+        return losses.best_value(outputs, batch.target_indices, allowed, selector, self.network.sizes)[:, None]
 
-    def loss(self, errors: Tensor, terms: Batch) -> Tensor:
+    def loss(self, errors: Tensor, batch: Batch) -> Tensor:
         """Each transition's loss, of shape (batch,), from (μ - y, m - σz), of shape (batch, 1 + index_dim)."""
         if self.settings.loss_samples:
-            return losses.sampled_loss(errors, terms.loss_indices)
+            return losses.sampled_loss(errors, batch.loss_indices)
         return losses.exact_loss(errors, self.distribution)
 
-    def outputs(self, inputs: list[Tensor], encoded: list[Tensor], terms: Batch) -> Tensor:
+    def outputs(self, inputs: list[Tensor], encoded: list[Tensor], batch: Batch) -> Tensor:
         """What the loss is taken on, less the prior: here, the coefficients."""
         return self.network.learnt(encoded)
 
-    def as_outputs(self, coefficients: Tensor, terms: Batch) -> Tensor:
+    def as_outputs(self, coefficients: Tensor, batch: Batch) -> Tensor:
         return coefficients
 
-    def wanted(self, y: Tensor, noise: Tensor, terms: Batch) -> Tensor:
+    def wanted(self, y: Tensor, noise: Tensor, batch: Batch) -> Tensor:
         """y + σ zᵀξ, in the form of `outputs`."""
         return ops.concatenate([y, noise], axis=-1)
 
@@ -130,28 +140,31 @@ class SameIndexUpdate(Update):
         indices = self.distribution.sample(rng, (shape[0], 1, self.settings.loss_samples))
         return np.repeat(indices, shape[1], axis=1)
 
-    def indices(self, terms: Batch) -> Tensor:
-        return terms.loss_indices[0]
+    def indices(self, batch: Batch) -> Tensor:
+        return batch.loss_indices[0]
 
-    def outputs(self, inputs: list[Tensor], encoded: list[Tensor], terms: Batch) -> Tensor:
-        return self.network.values(inputs, encoded, self.indices(terms))
+    def outputs(self, inputs: list[Tensor], encoded: list[Tensor], batch: Batch) -> Tensor:
+        return self.network.values(inputs, encoded, self.indices(batch))
 
-    def as_outputs(self, coefficients: Tensor, terms: Batch) -> Tensor:
-        return ops.tensordot(coefficients, ops.transpose(self.indices(terms)), 1)
+    def as_outputs(self, coefficients: Tensor, batch: Batch) -> Tensor:
+        return ops.tensordot(coefficients, ops.transpose(self.indices(batch)), 1)
 
-    def next_value(self, outputs: Tensor, selector: Tensor | None, terms: Batch) -> Tensor:
+    def next_value(self, outputs: Tensor, selector: Tensor | None, batch: Batch) -> Tensor:
         def by_index(values: Tensor) -> Tensor:
-            return ops.where(terms.next_allowed[:, None] > 0, ops.transpose(values, (0, 2, 1)), -np.inf)
+            return ops.where(batch.next_allowed[:, None] > 0, ops.transpose(values, (0, 2, 1)), -np.inf)
 
         return losses.best_joint(
             by_index(outputs), None if selector is None else by_index(selector), self.network.sizes
         )
 
+    def means(self, outputs: Tensor) -> Tensor:
+        return ops.mean(outputs, axis=-1)
+
     def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        return ops.mean(outputs, axis=-1), ops.std(ops.stop_gradient(outputs), axis=-1)
+        return self.means(outputs), ops.std(ops.stop_gradient(outputs), axis=-1)
 
-    def wanted(self, y: Tensor, noise: Tensor, terms: Batch) -> Tensor:
-        return y + ops.matmul(noise, ops.transpose(self.indices(terms)[:, 1:]))
+    def wanted(self, y: Tensor, noise: Tensor, batch: Batch) -> Tensor:
+        return y + ops.matmul(noise, ops.transpose(self.indices(batch)[:, 1:]))
 
-    def loss(self, errors: Tensor, terms: Batch) -> Tensor:
+    def loss(self, errors: Tensor, batch: Batch) -> Tensor:
         return ops.mean(ops.square(errors), axis=-1)

@@ -8,18 +8,23 @@ import numpy as np
 import pandas as pd
 from gymnasium import Space, spaces
 
-from kerashyper.envs.actions import MAX_ACTIONS, Actions, DecoupledActions
-from kerashyper.envs.dimensions import Path
-from kerashyper.envs.labels import Labels
-from kerashyper.envs.observations import Encoded, ObservationCodec
 from kerashyper.logs.transitions import Columns, Transitions
+from kerashyper.spaces.actions import MAX_ACTIONS, Actions, DecoupledActions
+from kerashyper.spaces.labels import Labels
+from kerashyper.spaces.nesting import Path
+from kerashyper.spaces.observations import Encoded, ObservationCodec
 from kerashyper.tables.schema import spelt_as
 
-MOST_CATEGORIES, MOST_WHOLE_ACTIONS, MOST_OTHER_ACTIONS = 1000, 64, 17
+MOST_CATEGORIES = 1000
+MOST_WHOLE_ACTIONS = 64
+MOST_OTHER_ACTIONS = 17
 # More whole values than that are still choices if each has this many rows: where they lie far apart, and otherwise.
-ROWS_AN_ID, ROWS_A_CHOICE = 3, 20
-TAIL_SHARE, LEAST_ROWS_TO_TRIM = 0.002, 50  # The actions at each end that do not count towards their usual range.
-MOST_OUTSIDE, NEAR = 0.05, 0.1  # Of the rows, and of a `Box`'s width.
+ROWS_AN_ID = 3
+ROWS_A_CHOICE = 20
+TAIL_SHARE = 0.002  # The actions at each end that do not count towards their usual range.
+LEAST_ROWS_TO_TRIM = 50
+MOST_OUTSIDE = 0.05  # Of the rows.
+NEAR = 0.1  # Of a `Box`'s width.
 
 
 def observation_space(columns: Columns) -> Space:
@@ -59,7 +64,8 @@ def _usual_range(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The least and the most along each axis, of the values that are within the others' own range of them."""
     if len(column) < LEAST_ROWS_TO_TRIM:
         return column.min(axis=0), column.max(axis=0)
-    tail, numbers = math.ceil(TAIL_SHARE * len(column)), column.astype(float)
+    tail = math.ceil(TAIL_SHARE * len(column))
+    numbers = column.astype(float)
     low, high = np.partition(numbers, [tail, -1 - tail], axis=0)[[tail, -1 - tail]]
     is_near = (np.abs(numbers - (low + high) / 2) <= 1.5 * (high - low)) | (low == high)
     return numbers.min(axis=0, where=is_near, initial=np.inf), numbers.max(axis=0, where=is_near, initial=-np.inf)
@@ -99,9 +105,11 @@ def _for_leaves(
     columns: Columns, leaves: list[tuple[Path, Any]], rows: np.ndarray, what: str, is_checked: bool = True
 ) -> list[np.ndarray]:
     """Each leaf's numbers, with labels as positions. A `Dict` takes columns by name, and others in order."""
-    arrays, unused = [], list(columns)
+    arrays = []
+    unused = list(columns)
     for path, leaf in leaves:
-        name, size = spelt_as(".".join(map(str, path)), columns), math.prod(leaf.shape)
+        name = spelt_as(".".join(map(str, path)), columns)
+        size = math.prod(leaf.shape)
         if any(isinstance(key, str) for key in path) or name in columns:
             own = (
                 [name]
@@ -133,11 +141,12 @@ def _for_leaves(
     return arrays
 
 
-def _is_inside(array: np.ndarray, leaf: Any, what: str) -> np.ndarray:
+def _is_inside(array: np.ndarray, leaf: Space, what: str) -> np.ndarray:
     if isinstance(leaf, spaces.Box):
         if what == "observation" and leaf.dtype != np.uint8:
             return np.abs(array) < np.finfo(np.float32).max
-        low, high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
+        low = leaf.low.ravel().astype(float)
+        high = leaf.high.ravel().astype(float)
         slack = 1e-6 * np.maximum(abs(low), abs(high))  # A log may hold a bound in another precision.
         return (array >= low - slack) & (array <= high + slack)
     places = array - np.ravel(getattr(leaf, "start", 0))
@@ -157,21 +166,8 @@ def observation_leaves(log: Transitions, codec: ObservationCodec) -> list[np.nda
 def encoded_observations(log: Transitions, codec: ObservationCodec) -> Encoded:
     """What `codec.encode` gives for each, stacked."""
     arrays = dict(zip((path for path, _ in codec.leaves), observation_leaves(log, codec), strict=True))
-    encoded, pieces = [], []
-    for path, leaf, part in codec.images:
-        images = arrays[path].reshape(-1, *leaf.shape).astype(part.dtype, copy=False)
-        encoded.append((np.moveaxis(images, 4, 2) if images.ndim == 5 else images).reshape(-1, *part.shape))
-    encoded = codec.resized(encoded)
-    for path, leaf in codec.others:
-        if isinstance(leaf, spaces.Box | spaces.MultiBinary):
-            pieces.append(arrays[path])
-            continue
-        places, counts = (arrays[path] - np.ravel(leaf.start)).astype(np.int32), _counts(leaf)
-        if codec.parts[0].kind == "state":
-            return [places[:, 0]]
-        pieces.append(np.zeros((len(places), counts.sum()), bool))
-        np.put_along_axis(pieces[-1], places + counts.cumsum() - counts, True, axis=1)
-    return [*encoded, np.concatenate(pieces, axis=1, dtype=np.float32)] if pieces else encoded
+    count = len(log.observation_rows)
+    return codec.encode_leaves(lambda path, leaf: arrays[path].reshape(count, *leaf.shape or ()), (count,))
 
 
 def _action_leaves(log: Transitions, actions: Actions, is_checked: bool = False) -> list[np.ndarray]:
@@ -194,7 +190,8 @@ def actions_outside(log: Transitions, actions: Actions, most: float) -> np.ndarr
 
 def within(log: Transitions, actions: Actions) -> Transitions:
     """Without the few steps whose actions are far outside a `Box`. Those that are nearly inside count as its bound."""
-    is_outside, dimensions = actions_outside(log, actions, MOST_OUTSIDE), actions.dimensions
+    is_outside = actions_outside(log, actions, MOST_OUTSIDE)
+    dimensions = actions.dimensions
     if not is_outside.any():
         return log
     if is_outside[:, ~np.array(dimensions.is_binned)].any():

@@ -29,11 +29,16 @@ class Names(NamedTuple):
     observation: Sequence[str] | None = None
 
 
-def read_frame(frame: pd.DataFrame, names: Names) -> tuple[Rows, Reading]:
-    n_rows, frame = len(frame), _flattened(frame)
+def read_frame(frame: pd.DataFrame, names: Names, has_rewards: bool = True) -> tuple[Rows, Reading]:
+    n_rows = len(frame)
+    frame = _flattened(frame)
     frame = _with_names(frame, names)
     left_out = {"empty": n_rows - len(frame)}
+    if not has_rewards:
+        frame[names.reward] = 0.0
     actions, observations = _sort_columns(frame, names)
+    if not has_rewards:
+        frame[names.reward] = frame[names.reward].where(frame[list(actions.values())].notna().any(axis=1))
     has_next = all(f"next_{name}" in frame for name in observations)
     if names.episode not in frame and not has_next:
         raise ValueError(
@@ -41,7 +46,8 @@ def read_frame(frame: pd.DataFrame, names: Names) -> tuple[Rows, Reading]:
             f"{'next_' + observations[0]!r}. Its columns are {list(frame)!r:.300}. `kerashyper.Log` takes other names."
         )
     frame, episodes, follows = _in_order(frame, names, list(actions.values()), left_out)
-    labels, rewards = frame.index.to_numpy(), _numbers(frame[names.reward])
+    labels = frame.index.to_numpy()
+    rewards = _numbers(frame[names.reward])
     chosen = {key: _values(frame[name]) for key, name in actions.items()}
     # An episode's last row may hold its last observation alone.
     is_last = np.zeros(len(frame), bool) if episodes is None else np.diff(episodes, append=-1) != 0
@@ -56,10 +62,11 @@ def read_frame(frame: pd.DataFrame, names: Names) -> tuple[Rows, Reading]:
             _check_is_feature(name, column, episodes)
     later = {name: _values(frame[f"next_{name}"]) for name in observations if has_next}
     check_filled(later, labels, has_acted & ~terminated, "next_")
-    if names.terminated not in frame and episodes is not None:
+    if has_rewards and names.terminated not in frame and episodes is not None:
         _warn_of_unmarked_ends(rewards[has_acted], episodes[has_acted], names.terminated)
     if observations == ["observation"]:
-        seen, later = {"": seen["observation"]}, later and {"": later["observation"]}
+        seen = {"": seen["observation"]}
+        later = later and {"": later["observation"]}
     follows &= ~_flags(frame, "truncated", has_acted)
     roles = {role: getattr(names, role, role) for role in ("episode", "step", "reward", "terminated", "truncated")}
     used = {*roles.values(), *actions.values(), *observations, *(f"next_{name}" for name in observations if has_next)}
@@ -153,10 +160,13 @@ def _in_order(
     else:
         repeats = np.flatnonzero((np.diff(episodes[order]) == 0) & (np.diff(ranks[order]) == 0))
         _check_are_repeats(frame.iloc[order[repeats]], frame.iloc[order[repeats + 1]], names)
-        order, left_out["exact repeats of another row"] = np.delete(order, repeats + 1), len(repeats)
+        order = np.delete(order, repeats + 1)
+        left_out["exact repeats of another row"] = len(repeats)
     is_late = ordering.after_an_end(episodes[order], terminated[order], names.episode)
-    order, left_out["after their episode had terminated"] = order[~is_late], int(is_late.sum())
-    frame, episodes = frame.iloc[order], episodes[order]
+    order = order[~is_late]
+    left_out["after their episode had terminated"] = int(is_late.sum())
+    frame = frame.iloc[order]
+    episodes = episodes[order]
     follows = np.diff(episodes, append=-1) == 0
     if ranks is not None:
         follows &= ~ordering.gaps(frame[names.step], np.unique(ranks[order], return_inverse=True)[1], episodes)
@@ -181,9 +191,12 @@ def _check_is_feature(name: str, column: np.ndarray, episodes: np.ndarray | None
         raise ValueError(f"Column {name!r} of the log looks like timestamps or ids, such as {column[0]:.0f}. {cure}")
     if (column % 1).any():
         return
-    owners, least = "row", schema.ID_ROWS
+    owners = "row"
+    least = schema.ID_ROWS
     if episodes is not None and not np.diff(column)[np.diff(episodes) == 0].any():
-        column, owners, least = column[np.diff(episodes, prepend=-1) != 0], "episode", LEAST_EPISODES
+        column = column[np.diff(episodes, prepend=-1) != 0]
+        owners = "episode"
+        least = LEAST_EPISODES
     if len(column) < least or len(pd.unique(column)) < len(column):
         return
     moves = np.sign(np.diff(column))
@@ -221,7 +234,8 @@ def _flags(frame: pd.DataFrame, name: str, is_needed: np.ndarray | bool) -> np.n
 
 def _values(column: pd.Series) -> np.ndarray:
     """Numbers as floats, with more axes for cells that are arrays, and categories as objects."""
-    where, cells = f"Column {column.name!r} of the log", column.dropna()
+    where = f"Column {column.name!r} of the log"
+    cells = column.dropna()
     kind = schema.kind_of(column, where) if len(cells) else "number"
     if kind == "number":
         return _numbers(column)

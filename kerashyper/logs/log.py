@@ -2,19 +2,21 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from gymnasium import Space
+from numpy.typing import ArrayLike
 
 from kerashyper import checks
-from kerashyper.envs.actions import Actions, action_codec
 from kerashyper.envs.source import Task
 from kerashyper.logs import encoding, ordering, report
 from kerashyper.logs.frames import Names, flattened_arrays, read_frame
 from kerashyper.logs.transitions import Columns, Rows, Transitions, check_filled
+from kerashyper.spaces.actions import Actions, action_codec
 from kerashyper.tables import as_frame
+from kerashyper.tables.schema import spelt_as
 
 
 class Log:
@@ -29,7 +31,7 @@ class Log:
         episode: The column that tells episodes apart. It may be missing if each observation has a `next_` column.
         step: The column that numbers the steps of an episode, or times them. Without it, the rows' order counts.
         action: The action's column, or its columns. `action.x` and `action.y` are found as the parts of `action`.
-        reward: The column of the reward that followed the action.
+        reward: The column of the reward that followed the action, or None for demonstrations that have none.
         terminated: The column that is true where the action ended the episode. A time limit does not count.
         observation: The observation's columns. The default is all the others.
         observation_space: The default is that of the agent's env, or else a `Dict` of the columns.
@@ -43,13 +45,14 @@ class Log:
         episode: str = "episode",
         step: str = "step",
         action: str | Sequence[str] = "action",
-        reward: str = "reward",
+        reward: str | None = "reward",
         terminated: str = "terminated",
         observation: str | Sequence[str] | None = None,
         observation_space: Space | None = None,
         action_space: Space | None = None,
     ) -> None:
         reading = report.Reading({}, [], {})
+        self.has_rewards = reward is not None
         if hasattr(table, "iterate_episodes"):
             rows = _of_minari(table)
             observation_space = table.observation_space if observation_space is None else observation_space
@@ -58,10 +61,13 @@ class Log:
             rows = table
         elif isinstance(frame := as_frame(table), pd.DataFrame):
             columns = [observation] if isinstance(observation, str) else observation
-            rows, reading = read_frame(frame, Names(episode, step, action, reward, terminated, columns))
+            rows, reading = read_frame(
+                frame, Names(episode, step, action, reward or "reward", terminated, columns), self.has_rewards
+            )
         else:
             raise TypeError(f"A log is a table, such as pandas.read_csv gives. Received: {table!r:.200}")
-        self.transitions, self._spaces = Transitions.of(rows), (observation_space, action_space)
+        self.transitions = Transitions.of(rows)
+        self._spaces = (observation_space, action_space)
         if rows.episodes is None:
             _check_stops_at_ends(self.transitions)
         self._reading = reading._replace(left_out=reading.left_out | report.rows_left_out(rows, self.transitions))
@@ -69,31 +75,37 @@ class Log:
     @classmethod
     def from_arrays(
         cls,
-        observations: Any,
-        actions: Any,
-        rewards: Any,
-        terminated: Any = None,
-        truncated: Any = None,
+        observations: object,
+        actions: ArrayLike,
+        rewards: ArrayLike | None = None,
+        terminated: ArrayLike | None = None,
+        truncated: ArrayLike | None = None,
         next_observations: Any = None,
         *,
         observation_space: Space | None = None,
         action_space: Space | None = None,
     ) -> Self:
         """From arrays with one row a step, or dicts of them. Without `next_observations`, the rows must be in order."""
-        rewards = np.asarray(rewards, float).reshape(-1)
+        reward = None if rewards is None else "reward"
+        n_actions = len(np.atleast_1d(next(iter(flattened_arrays(actions).values()))))
+        rewards = np.zeros(n_actions) if rewards is None else np.asarray(rewards, float).reshape(-1)
         ended, cut = (np.zeros(len(rewards)) if each is None else np.ravel(each) for each in (terminated, truncated))
         later = {} if next_observations is None else flattened_arrays(next_observations)
-        seen, chosen, names = flattened_arrays(observations), flattened_arrays(actions), np.arange(len(rewards))
+        seen = flattened_arrays(observations)
+        chosen = flattened_arrays(actions)
+        names = np.arange(len(rewards))
         groups = {"observations": seen, "actions": chosen, "next_observations": later}
         for group, columns in (
             groups | {"rewards": {"": rewards}, "terminated": {"": ended}, "truncated": {"": cut}}
         ).items():
             if lengths := {len(np.atleast_1d(column)) for column in columns.values()} - {len(rewards) or -1}:
-                raise ValueError(f"The log has {len(rewards)} rewards, but `{group}` has {lengths.pop()} rows.")
+                raise ValueError(
+                    f"The log has {len(rewards)} {reward or 'action'}s, but `{group}` has {lengths.pop()} rows."
+                )
             check_filled(columns, names, ended == 0 if columns is later else True, f"{group}.")
         follows = (cut == 0) & (names < len(names) - 1)
         rows = Rows(seen, chosen, rewards, ended != 0, follows, None, names, later)
-        return cls(rows, observation_space=observation_space, action_space=action_space)
+        return cls(rows, reward=reward, observation_space=observation_space, action_space=action_space)
 
     def __len__(self) -> int:
         return len(self.transitions.rewards)
@@ -117,9 +129,11 @@ class Log:
 
     def split(self, share: float = 0.3, seed: int = 0) -> tuple[Self, Self]:
         """Return two logs with the same spaces, the second with this share of the episodes, chosen at random."""
-        count, task = len(self.returns), self.task()
+        count = len(self.returns)
+        task = self.task()
         size = round(checks.number("share", share, high=1) * count)
-        is_second, halves = np.random.default_rng(seed).permutation(count) < size, (copy.copy(self), copy.copy(self))
+        is_second = np.random.default_rng(seed).permutation(count) < size
+        halves = (copy.copy(self), copy.copy(self))
         for half, is_kept in zip(halves, (~is_second, is_second), strict=True):
             vars(half).update(transitions=self.transitions.of_episodes(is_kept), _spaces=task[:2])
             left_out = self._reading.left_out | {"in the other part of a split": len(self) - len(half)}
@@ -137,19 +151,40 @@ class Log:
         )
 
 
-def as_log(given: Any) -> Log | None:
+def as_log(given: object) -> Log | None:
     """None for what is not meant as a log, such as an env."""
+    if (log := _read(given, needs_rewards=True)) is not None and not log.has_rewards:
+        raise ValueError("The log has no rewards. Give it beside an env, as in fit(env, demonstrations=log).")
+    return log
+
+
+def as_demonstrations(given: object, is_beside_a_log: bool) -> Log | None:
+    if given is None:
+        return None
+    if is_beside_a_log:
+        raise ValueError("`demonstrations` go beside an env. With a log, make them part of it.")
+    if (log := _read(given, needs_rewards=False)) is None:
+        raise TypeError(f"`demonstrations` must be a table, a dict of arrays or a Log. Received: {given!r:.200}")
+    return log
+
+
+def _read(given: object, needs_rewards: bool) -> Log | None:
     if isinstance(given, Log):
         return given
     if isinstance(given, Mapping) and "observations" in given:
         known = {"terminated": ("terminals", "terminations"), "truncated": ("timeouts", "truncations")}
         ends = {name: next((given[key] for key in (name, *keys) if key in given), None) for name, keys in known.items()}
-        if lacking := [key for key in ("actions", "rewards") if key not in given]:
+        if lacking := [key for key in ("actions", "rewards")[: 1 + needs_rewards] if key not in given]:
             raise ValueError(f"The log has 'observations' but no {lacking[0]!r}. Its keys are {list(given)!r:.200}.")
-        steps = given["observations"], given["actions"], given["rewards"]
+        steps = given["observations"], given["actions"], given.get("rewards")
         return Log.from_arrays(*steps, ends["terminated"], ends["truncated"], given.get("next_observations"))
-    is_table = isinstance(given, Mapping | list) or hasattr(given, "columns")
-    return Log(given) if is_table or hasattr(given, "iterate_episodes") else None
+    if hasattr(given, "iterate_episodes"):
+        return Log(given)
+    if not (isinstance(given, Mapping | list) or hasattr(given, "columns")):
+        return None
+    table = as_frame(given)
+    names = list(getattr(table, "columns", ()))
+    return Log(table, reward="reward" if needs_rewards or spelt_as("reward", names) in names else None)
 
 
 def _check_stops_at_ends(log: Transitions) -> None:
@@ -188,9 +223,15 @@ def _of_minari(dataset: Any) -> Rows:
         raise ValueError(f"Episode {at} of the log has {lengths[at]} rewards, but {n_seen[at]} observations.")
     rewards = np.concatenate([np.append(each.rewards, np.nan) for each in episodes])
     terminated = np.concatenate([np.append(each.terminations, False) for each in episodes]) > 0
-    lasts, names = np.cumsum(lengths + 1) - 1, np.arange(len(rewards))
-    observations, numbers = joined("observations"), np.searchsorted(lasts, names)
+    lasts = np.cumsum(lengths + 1) - 1
+    names = np.arange(len(rewards))
+    observations = joined("observations")
+    numbers = np.searchsorted(lasts, names)
     check_filled(observations | {"rewards": np.where(np.isin(names, lasts), 0, rewards)}, names)
     follows = ~np.isin(names, np.append(lasts, lasts[n_seen == lengths] - 1))
     rewards[ordering.after_an_end(numbers, terminated, "an episode")] = np.nan
     return Rows(observations, joined("actions"), rewards, terminated & ~np.isnan(rewards), follows, numbers, names)
+
+
+# Or a Minari dataset.
+LogLike: TypeAlias = Log | pd.DataFrame | Mapping[str, object]

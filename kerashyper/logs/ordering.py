@@ -8,7 +8,8 @@ from kerashyper.logs.transitions import check_filled
 LEAST_MOVES = 10  # Fewer could rise or fall together by chance.
 # The share of moves that must go to the next value of `step` for the others to be gaps: if the episodes start at one
 # value, and otherwise.
-COUNTER_SHARE, CALENDAR_SHARE = 0.5, 0.9
+COUNTER_SHARE = 0.5
+CALENDAR_SHARE = 0.9
 FEW_JUMPS = 2
 
 
@@ -84,7 +85,8 @@ def check_row_order(others: pd.DataFrame, episodes: np.ndarray, terminated: np.n
     is_inside = np.diff(episodes) == 0
     if is_inside.sum() < LEAST_MOVES:
         return
-    firsts, lasts = terminated[np.append(True, ~is_inside)], terminated[np.append(~is_inside, True)]
+    firsts = terminated[np.append(True, ~is_inside)]
+    lasts = terminated[np.append(~is_inside, True)]
     n_ending = len(np.unique(episodes[terminated])) - np.sum(firsts & lasts)
     if 2 * np.sum(lasts & ~firsts) > n_ending:
         return

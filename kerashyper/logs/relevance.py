@@ -9,25 +9,32 @@ from scipy import stats
 
 from kerashyper.logs.simulator import Kinds, Simulator, Steps, are_events
 
-N_BINS, MOST_CODES, LEVEL = 5, 20, 1e-3
+N_BINS = 5
+MOST_CODES = 20
+LEVEL = 1e-3
 LENIENT_LEVEL = 0.03
-MOST_ROWS, MOST_CHECKED, MOST_WIDTH = 50_000, 5000, 64
+MOST_ROWS = 50_000
+MOST_CHECKED = 5000
+MOST_WIDTH = 64
 MOST_PAIRED = 24  # Columns, up to which each pair is checked for an effect that neither has alone.
 LEAST_EFFECT = 0.03  # Of the time, as a share of all that the rewards or the ends vary by.
 
 
 def weights(steps: Steps, blocks: np.ndarray, level: float = LEVEL) -> np.ndarray:
     """`Kinds.weights`. A column is relevant if it goes with the reward, the end, or the change in a relevant one."""
-    width, n_actions = steps.states.shape[1], steps.actions.shape[1]
+    width = steps.states.shape[1]
+    n_actions = steps.actions.shape[1]
     if width > MOST_WIDTH:
         return np.ones(width + n_actions)
     rows = np.random.default_rng(0).permutation(len(blocks))[:MOST_ROWS]
-    steps, blocks = Steps(*(column[rows] for column in steps)), blocks[rows]
+    steps = Steps(*(column[rows] for column in steps))
+    blocks = blocks[rows]
     actions = _binned(steps.actions[:, 0], 2)
     groups = [_binned(column, N_BINS) for column in steps.states.T]
     is_high = steps.states > steps.states.mean(axis=0)
     changes = (steps.next_states - steps.states) * ~steps.terminated[:, None]
-    is_relevant, targets = np.zeros(width, bool), [steps.rewards, steps.terminated.astype(float)]
+    is_relevant = np.zeros(width, bool)
+    targets = [steps.rewards, steps.terminated.astype(float)]
     if are_events(steps.rewards):
         # What decides an event's size is lost among the many rows without one.
         is_event = steps.rewards != np.median(steps.rewards)
@@ -59,7 +66,8 @@ def time_matters(steps: Steps, kinds: Kinds, times: np.ndarray, blocks: np.ndarr
     groups = np.where(times == times.max(), N_BINS, times * N_BINS // (times.max() + 1))[other]
     for logged, played in ((steps.rewards, outcomes.rewards), (steps.terminated, outcomes.terminated)):
         logged = logged[other].astype(float)
-        effect = np.abs(np.bincount(groups, errors := logged - played)).sum()
+        errors = logged - played
+        effect = np.abs(np.bincount(groups, errors)).sum()
         if effect > LEAST_EFFECT * np.abs(logged - np.median(logged)).sum() and _differs(errors, groups, blocks[other]):
             return True
     return False
@@ -81,7 +89,8 @@ class Clock(NamedTuple):
             return steps, kinds
         own = Kinds(np.array([False, True]), np.array([True, False]), np.ones(2))
         kinds = Kinds(*(np.insert(old, steps.states.shape[1], new) for old, new in zip(kinds, own, strict=True)))
-        states, following = self.beside(steps.states, times), self.beside(steps.next_states, times + 1)
+        states = self.beside(steps.states, times)
+        following = self.beside(steps.next_states, times + 1)
         return steps._replace(states=states, next_states=following), kinds
 
 
@@ -97,7 +106,8 @@ def _differs(errors: np.ndarray, groups: np.ndarray, blocks: np.ndarray, level: 
     """A chi-squared test that each group's mean error is 0, which allows for errors in one block being alike."""
     groups = pd.factorize(groups)[0]
     places, pairs = pd.factorize(blocks * (groups.max() + 1) + groups)
-    sums, owners = np.bincount(places, errors), pairs % (groups.max() + 1)
+    sums = np.bincount(places, errors)
+    owners = pairs % (groups.max() + 1)
     # A group that has had none of a rare reward shows too small a variance of its own.
     variances = np.maximum(np.bincount(owners, sums**2), np.bincount(groups) * errors.var())
     statistic = np.sum(np.bincount(owners, sums) ** 2 / (variances + 1e-20))

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from kerashyper.envs.dimensions import Dimensions
-from kerashyper.envs.labels import Labels
 from kerashyper.logs.transitions import Columns, Rows, Transitions
+from kerashyper.spaces.dimensions import Dimensions
+from kerashyper.spaces.labels import Labels
 
 MOST_SHOWN = 12
 
@@ -34,8 +34,10 @@ def rows_left_out(rows: Rows, log: Transitions) -> dict[str, int]:
 
 
 def described(log: Transitions, reading: Reading, action_space: Space) -> str:
-    n_used, n_ended = len(log.rewards), len(np.unique(log.episodes[log.terminated]))
-    lengths, left_out = log.lengths, {reason: count for reason, count in reading.left_out.items() if count}
+    n_used = len(log.rewards)
+    n_ended = len(np.unique(log.episodes[log.terminated]))
+    lengths = log.lengths
+    left_out = {reason: count for reason, count in reading.left_out.items() if count}
     lines = [f"Rows: {n_used + sum(left_out.values()):,} read, {n_used:,} used"]
     lines += [f"  {count:,} left out: {reason}" for reason, count in left_out.items()]
     lines.append(

@@ -5,11 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-N_FEATURES, PENALTY, N_NEIGHBOURS = 256, 0.01, 5
+N_FEATURES = 256
+PENALTY = 0.01
+N_NEIGHBOURS = 5
 MOST_ALIKE = 0.5  # If a larger share of the rewards are one number, the others are events, and are not smoothed.
-CATEGORY_DISTANCE, TIE_DISTANCE = 2.0, 0.02
-BLUR, FEW_VALUES = 0.25, 20  # In standard deviations.
-FAR_QUANTILE, FAR_FACTOR, NEVER_FAR = 0.99, 1.5, 0.3
+CATEGORY_DISTANCE = 2.0
+TIE_DISTANCE = 0.02
+BLUR = 0.25  # In standard deviations.
+FEW_VALUES = 20
+FAR_QUANTILE = 0.99
+FAR_FACTOR = 1.5
+NEVER_FAR = 0.3
 
 
 class Steps(NamedTuple):
@@ -46,9 +52,13 @@ class Simulator:
     def __init__(self, steps: Steps, kinds: Kinds, rng: np.random.Generator) -> None:
         from sklearn.neighbors import NearestNeighbors
 
-        self._steps, self._kinds, self._rng = steps, kinds, rng
-        rows, width = np.column_stack([steps.states, steps.actions]), steps.states.shape[1]
-        self._centre, self._spread = rows.mean(axis=0), np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0), 1)
+        self._steps = steps
+        self._kinds = kinds
+        self._rng = rng
+        rows = np.column_stack([steps.states, steps.actions])
+        width = steps.states.shape[1]
+        self._centre = rows.mean(axis=0)
+        self._spread = np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0), 1)
         self._tables = {at: _directions(rows[:, at], rng) for at in np.flatnonzero(kinds.is_category)}
         x = self._inputs(rows)
         stretch = np.sqrt(5 / rng.chisquare(5, N_FEATURES) / max(x.var(axis=0).sum(), 1))
@@ -56,14 +66,16 @@ class Simulator:
         self._phases = rng.uniform(0, 2 * np.pi, N_FEATURES).astype(np.float32)
 
         changes = (steps.next_states - steps.states) * kinds.is_amount[:width]
-        targets, features = np.column_stack([changes, steps.rewards]), self._features(x, rows)
+        targets = np.column_stack([changes, steps.rewards])
+        features = self._features(x, rows)
         usable = ~steps.terminated if (~steps.terminated).any() else slice(None)  # An end has no next state.
         own = features[usable]
         self._weights = np.linalg.solve(own.T @ own + PENALTY * np.eye(own.shape[1]), own.T @ targets[usable])
         self._residuals = targets - features @ self._weights
         self._is_smooth = not are_events(steps.rewards)
         seen = np.concatenate([steps.states, steps.next_states])
-        self._bounds, self._is_whole = (seen.min(axis=0), seen.max(axis=0)), ~(seen % 1).any(axis=0)
+        self._bounds = (seen.min(axis=0), seen.max(axis=0))
+        self._is_whole = ~(seen % 1).any(axis=0)
 
         # A trait that stays fixed would keep finding the steps of one logged episode, and so repeat its luck.
         self._is_fixed = (steps.next_states == steps.states)[usable].all(axis=0) & (~steps.terminated).any()
@@ -97,7 +109,8 @@ class Simulator:
         return self._finder.kneighbors(self._untied(blurred))
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> Outcomes:
-        steps, rows = self._steps, np.column_stack([states, actions])
+        steps = self._steps
+        rows = np.column_stack([states, actions])
         x = self._inputs(rows)
         distances, found = self._nearest(x)
         # One that is much further than the nearest, as with another action, is not worth its variety.
@@ -122,5 +135,6 @@ def are_events(rewards: np.ndarray) -> bool:
 
 def _directions(column: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The codes that occur, and a direction for each and for any other, nearly at right angles."""
-    count = len(codes := np.unique(column)) + 1
+    codes = np.unique(column)
+    count = len(codes) + 1
     return codes, CATEGORY_DISTANCE * (np.eye(count) if count <= 8 else rng.standard_normal((count, 8)) / 8**0.5)

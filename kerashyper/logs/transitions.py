@@ -38,15 +38,20 @@ class Transitions(NamedTuple):
     @classmethod
     def of(cls, rows: Rows) -> "Transitions":
         """A row is a transition if it ends its episode or its next observation is known."""
-        observations, names, numbers = rows.observations, rows.names, np.arange(len(rows.rewards))
-        follows, has_acted = rows.follows & ~rows.terminated, ~np.isnan(rows.rewards)
+        observations = rows.observations
+        names = rows.names
+        numbers = np.arange(len(rows.rewards))
+        follows = rows.follows & ~rows.terminated
+        has_acted = ~np.isnan(rows.rewards)
         if later := rows.next_observations:
             for name, column in observations.items():
                 follows[:-1] &= (later[name][:-1] == column[1:]).all(axis=tuple(range(1, column.ndim)))
-        arrivals, is_known = numbers + follows, follows | rows.terminated
+        arrivals = numbers + follows
+        is_known = follows | rows.terminated
         if later:
             apart = np.flatnonzero(~is_known & has_acted)
-            arrivals[apart], is_known[apart] = len(numbers) + np.arange(len(apart)), True
+            arrivals[apart] = len(numbers) + np.arange(len(apart))
+            is_known[apart] = True
             observations = {name: np.concatenate([column, later[name][apart]]) for name, column in observations.items()}
             names = np.concatenate([names, names[apart]])
         if not len(kept := np.flatnonzero(is_known := is_known & has_acted)):
@@ -88,15 +93,16 @@ class Transitions(NamedTuple):
 
     def returns_to_go(self, gamma: float) -> np.ndarray:
         """Discounted. An episode that was cut short is taken to go on at the mean reward."""
-        gamma, has_next = (
-            min(gamma, 1 - 1 / (1 + self.lengths.max() * 100)),
-            self.successors > np.arange(len(self.starts)),
-        )
+        gamma = min(gamma, 1 - 1 / (1 + self.lengths.max() * 100))
+        has_next = self.successors > np.arange(len(self.starts))
         horizon = min(1 / (1 - gamma), len(self.rewards) / max(self.terminated.sum(), 1e-9))
         returns = self.rewards + (~has_next & ~self.terminated) * gamma * horizon * self.rewards.mean()
-        discounts, ahead = gamma * has_next, self.successors
+        discounts = gamma * has_next
+        ahead = self.successors
         while discounts.max() > 1e-4:  # Each pass doubles the steps that are summed.
-            returns, discounts, ahead = returns + discounts * returns[ahead], discounts * discounts[ahead], ahead[ahead]
+            returns = returns + discounts * returns[ahead]
+            discounts = discounts * discounts[ahead]
+            ahead = ahead[ahead]
         return returns
 
 

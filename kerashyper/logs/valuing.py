@@ -11,17 +11,21 @@ from gymnasium.vector.utils import batch_space, iterate
 from scipy import stats
 
 from kerashyper import checks
-from kerashyper.envs.actions import action_codec
-from kerashyper.envs.dimensions import Dimensions, member, nest
-from kerashyper.envs.observations import ObservationCodec
-from kerashyper.estimates import Estimate, reward_range
 from kerashyper.logs import encoding, relevance
 from kerashyper.logs.log import as_log
 from kerashyper.logs.simulator import Kinds, Simulator, Steps, are_events
+from kerashyper.spaces.actions import action_codec
+from kerashyper.spaces.dimensions import Dimensions, member, nest
+from kerashyper.spaces.observations import ObservationCodec
+from kerashyper.tables.estimates import Estimate, reward_range
 
-N_SIMULATORS, LEAST_EPISODES, LEAST_STEPS = 8, 48, 4000  # Each plays at least so many of both, if the log has them.
+N_SIMULATORS = 8
+LEAST_EPISODES = 48  # That each simulator plays, if the log has them.
+LEAST_STEPS = 4000
 UNSEEN_ROWS = 2.5  # With an extreme reward, that the interval allows for on each side.
-MOST_ROWS, MOST_WIDTH, MOST_STEPS = 25_000, 1000, 10_000
+MOST_ROWS = 25_000
+MOST_WIDTH = 1000
+MOST_STEPS = 10_000
 FAR_SHARE = 0.05
 
 
@@ -43,7 +47,9 @@ def estimate_return(policy: Any, log: Any, *, horizon: int | None = None, confid
     # The two halves of a split mirror each other, so each split gives one degree of freedom.
     quantile = stats.t.ppf(0.5 + checks.number("confidence", confidence, 0.5, 0.9999) / 2, N_SIMULATORS // 2)
     task = (policy.observation_space_, policy.action_space_) if hasattr(policy, "predict") else log.task()[:2]
-    codec, actions, logged = ObservationCodec(task[0]), action_codec(task[1]), log.transitions
+    codec = ObservationCodec(task[0])
+    actions = action_codec(task[1])
+    logged = log.transitions
     # If the longest episode ended by itself, the log does not show the time limit.
     if horizon is None and len(logged.lengths) == 1 and not logged.terminated.any():
         raise ValueError(
@@ -60,9 +66,13 @@ def estimate_return(policy: Any, log: Any, *, horizon: int | None = None, confid
     encoding.actions_outside(logged, actions, most=0.5)
     numbers = encoding.action_numbers(logged, actions)
     steps = Steps(states[logged.starts], numbers, logged.rewards, states[logged.arrivals], logged.terminated)
-    choose, kinds = _on_numbers(policy, codec, actions.dimensions), _kinds(codec, actions.dimensions)
+    choose = _on_numbers(policy, codec, actions.dimensions)
+    kinds = _kinds(codec, actions.dimensions)
 
-    rng, uses, returns, n_far = np.random.default_rng(0), np.zeros(len(log)), [], 0
+    rng = np.random.default_rng(0)
+    uses = np.zeros(len(log))
+    returns = []
+    n_far = 0
     is_cut_short = False
     # A few long episodes are halved in stretches instead.
     blocks = logged.episodes if len(logged.returns) >= 20 else np.arange(len(log)) * min(100, len(log)) // len(log)
@@ -84,9 +94,11 @@ def estimate_return(policy: Any, log: Any, *, horizon: int | None = None, confid
             totals, neighbours, far, n_unfinished = _play(simulator, choose, starts, horizon, clock)
             returns.append(totals)
             is_cut_short |= is_guessed and n_unfinished > n_episodes / 4
-            uses, n_far = uses + np.bincount(rows[neighbours], minlength=len(log)), n_far + far
+            uses = uses + np.bincount(rows[neighbours], minlength=len(log))
+            n_far = n_far + far
 
-    means, far_share = np.mean(returns, axis=1), n_far / uses.sum()
+    means = np.mean(returns, axis=1)
+    far_share = n_far / uses.sum()
     # Estimates from halves differ from the whole log's about as much as that differs from the truth.
     chance = np.var(returns, axis=1, ddof=1).mean() / n_episodes
     variance = max(means.var(ddof=1) - chance, 0) + chance / N_SIMULATORS
@@ -103,12 +115,15 @@ def estimate_return(policy: Any, log: Any, *, horizon: int | None = None, confid
         warnings.warn(
             f"The policy outlasts the log's longest episode, so {horizon} steps count. Set `horizon`.", stacklevel=2
         )
-    value, effective_rows = float(means.mean()), float(uses.sum() ** 2 / (uses @ uses))
+    value = float(means.mean())
+    effective_rows = float(uses.sum() ** 2 / (uses @ uses))
     # A rare reward may be missing from both halves, or from the steps that were played.
     # Rewards that vary from step to step say more of the state, so only those near the policy's steps count.
-    possible, n_rows = logged.rewards, effective_rows
+    possible = logged.rewards
+    n_rows = effective_rows
     if not are_events(possible):
-        possible, n_rows = possible[uses > 0], float(np.count_nonzero(uses))
+        possible = possible[uses > 0]
+        n_rows = float(np.count_nonzero(uses))
     length = uses.sum() / np.size(returns)
     least, most = (UNSEEN_ROWS * (length * each - value) / n_rows for each in reward_range(possible))
     return Estimate(value, float(value - width + least), float(value + width + most), effective_rows)
@@ -118,7 +133,10 @@ def _play(
     simulator: Simulator, choose: Callable, states: np.ndarray, horizon: int, clock: relevance.Clock
 ) -> tuple[np.ndarray, np.ndarray, int, int]:
     """Each episode's return, the logged steps that were used, how many were far, and how many episodes go on."""
-    totals, alive, neighbours, n_far = np.zeros(len(states)), np.arange(len(states)), [], 0
+    totals = np.zeros(len(states))
+    alive = np.arange(len(states))
+    neighbours = []
+    n_far = 0
     for time in range(horizon):
         outcomes = simulator.step(clock.beside(states, time), choose(states))
         totals[alive] += outcomes.rewards
@@ -142,7 +160,8 @@ def _kinds(codec: ObservationCodec, dimensions: Dimensions) -> Kinds:
 def _on_numbers(policy: Any, codec: ObservationCodec, dimensions: Dimensions) -> Callable:
     """The policy as a function from rows of numbers to rows of numbers."""
     leaves = [leaf for _, leaf in codec.leaves]
-    ends, batch = np.cumsum([math.prod(leaf.shape) for leaf in leaves])[:-1], batch_space(dimensions.space)
+    ends = np.cumsum([math.prod(leaf.shape) for leaf in leaves])[:-1]
+    batch = batch_space(dimensions.space)
 
     def choose(states: np.ndarray) -> np.ndarray:
         columns = map(member, leaves, np.split(states, ends, axis=1))

@@ -6,7 +6,7 @@ import numpy as np
 from keras import ops
 
 from kerashyper.backend import Tensor
-from kerashyper.envs.dimensions import Dimensions
+from kerashyper.spaces.dimensions import Dimensions
 
 FINER = 0.7  # The size of each level's corrections, beside those of the level before.
 
@@ -17,8 +17,10 @@ def coarse_to_fine(n_bins: int) -> np.ndarray:
     Two outputs give a straight line between the bounds. The next bends it at the middle, two more at the quarters, and
     so on. A step in one bin so teaches its neighbours too, and many bins are learnt about as fast as three.
     """
-    places, basis = np.arange(n_bins), np.zeros((n_bins, n_bins), np.float32)
-    basis[:, 0], basis[:, -1] = np.linspace(1, 0, n_bins), np.linspace(0, 1, n_bins) if n_bins > 1 else 1
+    places = np.arange(n_bins)
+    basis = np.zeros((n_bins, n_bins), np.float32)
+    basis[:, 0] = np.linspace(1, 0, n_bins)
+    basis[:, -1] = np.linspace(0, 1, n_bins) if n_bins > 1 else 1
     spans = [(0, n_bins - 1, FINER)]
     for low, high, size in spans:
         if high - low > 1:
@@ -32,7 +34,9 @@ def over_bins(outputs: Tensor, dimensions: Dimensions | None) -> Tensor:
     """Apply that to each binned dimension of a head's outputs, of shape (batch, n, 1 + index_dim)."""
     if dimensions is None or not any(dimensions.is_binned):
         return outputs
-    pieces, end, depth = [], 0, outputs.shape[-1]
+    pieces = []
+    end = 0
+    depth = outputs.shape[-1]
     for (size, is_binned), alike in itertools.groupby(zip(dimensions.sizes, dimensions.is_binned, strict=True)):
         width = size * len(list(alike))
         piece = outputs[:, end : (end := end + width)]

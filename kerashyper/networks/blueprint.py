@@ -8,11 +8,11 @@ import keras
 import numpy as np
 
 from kerashyper.backend import Tensor
-from kerashyper.envs.observations import Part
-from kerashyper.layers import HypermodelDense, xavier
 from kerashyper.networks.torsos import BuiltInTorso, Torso, zeros
 from kerashyper.networks.user_torsos import UserTorso
+from kerashyper.nn.layers import HypermodelDense, xavier
 from kerashyper.settings import Settings
+from kerashyper.spaces.observations import Part
 
 
 class PointHead(keras.layers.Dense):
@@ -44,7 +44,8 @@ class Blueprint:
 
     def new_torsos(self) -> tuple[Torso, Torso]:
         """A torso to train, and one with other weights for the prior."""
-        torso, prior_torso = self.new_torso(), self.new_prior_torso()
+        torso = self.new_torso()
+        prior_torso = self.new_prior_torso()
         if isinstance(prior_torso, UserTorso):
             prior_torso.differ_from(torso, self.rng)
         return torso, prior_torso

@@ -27,8 +27,11 @@ class Convolutions(keras.layers.Layer):
         self, image_shape: tuple[int, ...], layers: list[keras.layers.Conv2D], marginals: bool, normalizes: bool
     ) -> None:
         super().__init__(autocast=False, dtype=layers[0].dtype_policy)
-        self.layers, self.marginals, self.normalizes = layers, marginals, normalizes
-        shape, n_marginals = (1, *image_shape), 0
+        self.layers = layers
+        self.marginals = marginals
+        self.normalizes = normalizes
+        shape = (1, *image_shape)
+        n_marginals = 0
         for layer in layers:
             layer.build(shape)
             _, rows, columns, filters = shape = layer.compute_output_shape(shape)
@@ -43,7 +46,8 @@ class Convolutions(keras.layers.Layer):
         pieces = []
         for layer in self.layers:
             if is_swapped:
-                kernel, bias = ops.cast(layer.kernel, self.compute_dtype), ops.cast(layer.bias, self.compute_dtype)
+                kernel = ops.cast(layer.kernel, self.compute_dtype)
+                bias = ops.cast(layer.bias, self.compute_dtype)
                 x = convolve_batch_last(x, kernel, layer.strides[0]) + bias[:, None, None, None]
             else:
                 x = apply(layer, x)
@@ -76,10 +80,12 @@ def convolve_batch_last(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
     operands, which is the form that XLA multiplies fastest on a CPU.
     """
     size, _, channels, filters = kernel.shape
-    blocks, reach = fold_blocks(images, stride), size // stride
+    blocks = fold_blocks(images, stride)
+    reach = size // stride
     depth, rows, columns, _ = blocks.shape
     kernel = ops.reshape(kernel, (reach, stride, reach, stride, channels, filters))
-    height, width = rows - reach + 1, columns - reach + 1
+    height = rows - reach + 1
+    width = columns - reach + 1
     windows = [(slice(None), slice(i, i + height), slice(j, j + width)) for i in range(reach) for j in range(reach)]
     # Shift whichever is smaller: the inputs before the product, or the outputs after it.
     if depth <= filters:
@@ -98,7 +104,9 @@ def fold_blocks(images: Tensor, side: int) -> Tensor:
     """
     if side == 1:
         return images
-    channels, rows, columns = images.shape[0], images.shape[1] // side, images.shape[2] // side
+    channels = images.shape[0]
+    rows = images.shape[1] // side
+    columns = images.shape[2] // side
     blocks = ops.reshape(images[:, : rows * side, : columns * side], (channels, rows, side, columns, side, -1))
     if side > 2:
         return ops.reshape(ops.transpose(blocks, (2, 4, 0, 1, 3, 5)), (side * side * channels, rows, columns, -1))

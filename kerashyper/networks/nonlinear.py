@@ -6,8 +6,8 @@ import numpy as np
 from keras import ops
 
 from kerashyper.backend import Tensor
-from kerashyper.indices import IndexDistribution
 from kerashyper.networks.q_network import QNetwork
+from kerashyper.nn.indices import IndexDistribution
 from kerashyper.settings import Settings
 
 N_REFERENCE = 32

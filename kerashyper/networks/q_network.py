@@ -7,25 +7,37 @@ import keras
 import numpy as np
 from keras import ops
 
-from kerashyper import losses
 from kerashyper.backend import Tensor
-from kerashyper.envs.actions import Actions
 from kerashyper.networks.bins import over_bins
 from kerashyper.networks.blueprint import Blueprint
 from kerashyper.networks.symbolic import affine, is_symbolic
 from kerashyper.networks.torsos import Untracked
-from kerashyper.settings import has_large_image
+from kerashyper.nn import losses
+from kerashyper.settings.presets import has_large_image
+from kerashyper.spaces.actions import Actions
 
 
 class QNetwork(keras.Model):
     """Maps encoded, scaled observations to coefficients, of shape (batch, actions, 1 + index_dim)."""
 
     def __init__(
-        self, torso: Any, head: Any, prior_torso: Any = None, *, n_actions: int, index_dim: int, value_head: Any = None
+        self,
+        torso: keras.Layer,
+        head: keras.Layer,
+        prior_torso: keras.Layer | None = None,
+        *,
+        n_actions: int,
+        index_dim: int,
+        value_head: keras.Layer | None = None,
     ) -> None:
         super().__init__(name="q_network", dtype="float32", autocast=False)
-        self.torso, self.head, self.prior_torso, self.value_head = torso, head, prior_torso, value_head
-        self.n_actions, self.index_dim, self._actions = n_actions, index_dim, Untracked(None)
+        self.torso = torso
+        self.head = head
+        self.prior_torso: keras.Layer = prior_torso
+        self.value_head = value_head
+        self.n_actions = n_actions
+        self.index_dim = index_dim
+        self._actions = Untracked[Any](None)
         self.advantage_learning = 0.0
         if prior_torso is not None:
             prior_torso.trainable = False
@@ -33,7 +45,9 @@ class QNetwork(keras.Model):
         self.built = True
 
     def act_on(self, actions: Actions, advantage_learning: float, mean_index: np.ndarray) -> None:
-        self._actions.value, self.advantage_learning, self._mean_index = actions, advantage_learning, mean_index
+        self._actions.value = actions
+        self.advantage_learning = advantage_learning
+        self._mean_index = mean_index
 
     def narrowed(self, outputs: Tensor) -> Tensor:
         """The values' coefficients, from the sum of `learnt` and `prior`."""
@@ -103,8 +117,10 @@ class QNetwork(keras.Model):
         return self.coefficients(inputs, self.prior(inputs))
 
 
-def hypermodel_network(blueprint: Blueprint) -> QNetwork:
-    settings, n_actions = blueprint.settings, blueprint.n_actions
+def hypermodel_network(blueprint: Blueprint, kind: type[QNetwork] = QNetwork) -> QNetwork:
+    """HyperFQI's network, as `QNetwork` or a subclass of it."""
+    settings = blueprint.settings
+    n_actions = blueprint.n_actions
     torso, prior_torso = blueprint.new_torsos()
     head = blueprint.new_head(torso.width, settings.prior_scale, settings.posterior_scale)
     if has_large_image(blueprint.parts) and not settings.scale_prior:
@@ -112,4 +128,4 @@ def hypermodel_network(blueprint: Blueprint) -> QNetwork:
         for kernel, spread in ((head.kernel, 1.0), (head.prior_kernel, 0.1)):
             kernel.assign(kernel.numpy() * np.tile([math.sqrt(2)] + [spread] * settings.index_dim, n_actions))
     value_head = blueprint.new_value_head(torso)
-    return QNetwork(torso, head, prior_torso, n_actions=n_actions, index_dim=settings.index_dim, value_head=value_head)
+    return kind(torso, head, prior_torso, n_actions=n_actions, index_dim=settings.index_dim, value_head=value_head)

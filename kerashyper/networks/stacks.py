@@ -8,10 +8,10 @@ from keras import ops
 
 from kerashyper import checks
 from kerashyper.backend import Tensor
-from kerashyper.layers import xavier
 from kerashyper.networks.symbolic import affine, is_symbolic
-from kerashyper.networks.torsos import IS_TRAINING, WIDTH, Torso, Untracked, training
+from kerashyper.networks.torsos import IS_TRAINING, Torso, Untracked, training
 from kerashyper.networks.user_torsos import UserTorso
+from kerashyper.nn.layers import xavier
 
 BYTES_A_WEIGHT = 32  # The weight, its target, average, gradient, moments and temporary copies.
 
@@ -30,7 +30,8 @@ class Stack(Torso):
         self, make_torso: Callable[[], Torso], n_actions: int, scales: list[float], rng: np.random.Generator
     ) -> None:
         super().__init__(autocast=False, dtype="float32")
-        first, self.count = make_torso(), len(scales)
+        first = make_torso()
+        self.count = len(scales)
         n_bytes = self.count * first.count_params() * BYTES_A_WEIGHT
         checks.fits_in_memory(f"Training {self.count:,} copies of the network", n_bytes, "Use fewer.")
         torsos = [first, *(make_torso() for _ in scales[1:])]
@@ -40,8 +41,11 @@ class Stack(Torso):
             if isinstance(torso, UserTorso):
                 torso.differ_from(reference, rng)
         # The first copy lends its computation, and its variables take each copy's values in turn.
-        self._template, self.width = Untracked(first), first.width
-        self.stacked, self._lent, self.computes_in_float16 = [], Untracked([]), first.computes_in_float16
+        self._template = Untracked(first)
+        self.width = first.width
+        self.stacked = []
+        self._lent = Untracked[list]([])
+        self.computes_in_float16 = first.computes_in_float16
         # TensorFlow maps a convolution over its kernels with a loop, whose gradient XLA cannot compile.
         self.supports_jit = first.supports_jit and not any(len(weight.shape) > 2 for weight in first.weights)
 
@@ -83,10 +87,13 @@ class Stack(Torso):
         With `mixtures`, of shape (n, copies), it is the output of n networks whose weights are those sums of
         the copies' weights.
         """
-        template, variables = self._template.value, self._lent.value
+        template = self._template.value
+        variables = self._lent.value
         weights = [ops.convert_to_tensor(weight) for weight in (*self.stacked, self.kernel, self.bias)]
         if self.table is not None:
-            weights.append(ops.transpose(ops.reshape(encoded[0], (-1, self.count, WIDTH)), (1, 0, 2)))
+            weights.append(
+                ops.transpose(ops.reshape(encoded[0], (-1, self.count, encoded[0].shape[-1] // self.count)), (1, 0, 2))
+            )
         if mixtures is not None:
             # What the user has frozen, such as a normalization's statistics, is not mixed.
             is_fixed = [not variable.trainable for variable in variables] + [False] * (len(weights) - len(variables))

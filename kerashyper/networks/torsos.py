@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import keras
 import numpy as np
@@ -12,15 +12,17 @@ from keras import ops
 
 from kerashyper import checks
 from kerashyper.backend import Tensor
-from kerashyper.envs.observations import Part
-from kerashyper.layers import xavier
 from kerashyper.networks.convolution import Convolutions
 from kerashyper.networks.symbolic import apply, is_symbolic
-from kerashyper.settings import NATURE_MIN_SIDE, Settings, has_large_image
+from kerashyper.nn.fourier import triangle_waves
+from kerashyper.nn.layers import xavier
+from kerashyper.settings import Settings
+from kerashyper.settings.presets import NATURE_MIN_SIDE, has_large_image
+from kerashyper.spaces.observations import Part
 
-WIDTH = 64
 MAX_SIDE = 128
-MOST_WAVE_INPUTS, WAVE_HEIGHT = 32, 0.5
+MOST_WAVE_INPUTS = 32
+Value = TypeVar("Value")
 IS_TRAINING = ContextVar("is_training", default=False)
 
 
@@ -34,7 +36,7 @@ def training(is_on: bool) -> Iterator[None]:
         IS_TRAINING.reset(token)
 
 
-def zeros(shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
+def zeros(shape: tuple[int, ...], dtype: object = None) -> np.ndarray:
     # Keras's own would compile a kernel for each shape, which shows in the start-up time on JAX.
     return np.zeros(shape, np.float32)
 
@@ -68,7 +70,7 @@ class Torso(keras.layers.Layer):
 
 
 class BuiltInTorso(Torso):
-    """Two layers of 64 for vectors and states; convolutions and then one wider layer for images.
+    """Two layers of `width` for vectors and states; convolutions and then one wider layer for images.
 
     `layer_norm` normalizes the last layer before its ReLU. That bounds the features, so values cannot run away as
     they are bootstrapped from each other.
@@ -76,24 +78,28 @@ class BuiltInTorso(Torso):
 
     def __init__(self, parts: list[Part], rng: np.random.Generator, settings: Settings, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
-        self.parts, self.layer_norm = Untracked(parts), settings.layer_norm
-        self.is_small, self.has_raw_pixels = settings.small_convolutions, not settings.scale_pixels
+        self.parts = Untracked(parts)
+        self.layer_norm = settings.layer_norm
+        self.is_small = settings.small_convolutions
+        self.has_raw_pixels = not settings.scale_pixels
         self.marginals = settings.marginals
-        self.branches, widths = [], []
+        self.branches = []
+        widths = []
+        units = settings.width
         for part in parts:
             if part.kind == "state":
-                checks.fits_in_memory(f"A table of {part.n_states:,} states", part.n_states * WIDTH * 32, "")
-                self.table = self.add_weight((part.n_states, WIDTH), xavier(rng), name="table", autocast=False)
-                self.bias = self.add_weight((WIDTH,), zeros, name="bias")
-            layers, width = self._image_layers(part, rng) if part.kind == "image" else ([], WIDTH)
+                checks.fits_in_memory(f"A table of {part.n_states:,} states", part.n_states * units * 32, "")
+                self.table = self.add_weight((part.n_states, units), xavier(rng), name="table", autocast=False)
+                self.bias = self.add_weight((units,), zeros, name="bias")
+            layers, width = self._image_layers(part, rng) if part.kind == "image" else ([], units)
             if part.kind == "vector":
                 n_waves = settings.fourier_features if part.shape[0] <= MOST_WAVE_INPUTS else 0
                 self.waves = self._waves(part.shape[0], n_waves, rng) if n_waves else None
-                layers = [self._dense(part.shape[0] + n_waves, WIDTH, rng)]
+                layers = [self._dense(part.shape[0] + n_waves, units, rng)]
             self.branches.append(layers)
             widths.append(width)
         has_image = parts[0].kind == "image"
-        self.width = 256 if has_large_image(parts) else 128 if has_image else WIDTH
+        self.width = max(units, 256 if has_large_image(parts) else 128) if has_image else units
         self.last = self._dense(sum(widths), self.width, rng)
         if self.layer_norm:
             # An observation that never varies is scaled to 0. With no bias, its features and gradients would be 0 too.
@@ -116,7 +122,8 @@ class BuiltInTorso(Torso):
     def _image_layers(self, part: Part, rng: np.random.Generator) -> tuple[list, int]:
         height, width, channels = part.image_shape
         pool = tuple(math.ceil(side / MAX_SIDE) for side in (height, width))
-        height, width = height // pool[0], width // pool[1]
+        height = height // pool[0]
+        width = width // pool[1]
         options = {"data_format": "channels_last", "dtype": self.dtype_policy}
         layers = [keras.layers.AveragePooling2D(pool, **options)] if max(pool) > 1 else []
         if min(height, width) < NATURE_MIN_SIDE:
@@ -124,9 +131,12 @@ class BuiltInTorso(Torso):
         elif self.is_small:
             # Patches that do not overlap, on a grid of about 14 × 14, padded so that no edge is left out.
             patch = math.ceil(min(height, width) / 14)
-            plan, below, right = [(16, patch, patch), (32, 4, 2)], -height % (2 * patch), -width % (2 * patch)
+            plan = [(16, patch, patch), (32, 4, 2)]
+            below = -height % (2 * patch)
+            right = -width % (2 * patch)
             layers += [keras.layers.ZeroPadding2D(((0, below), (0, right)), **options)] if below or right else []
-            height, width = height + below, width + right
+            height = height + below
+            width = width + right
         else:
             plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
         drawn = {"kernel_initializer": xavier(rng), "bias_initializer": zeros}
@@ -140,17 +150,18 @@ class BuiltInTorso(Torso):
         """`layer` of the features and the waves. Waves with no direction are one row for the whole batch."""
         if self.has_flat_waves and not is_symbolic(x):
             own, of_waves = ops.split(layer.kernel, [x.shape[1]])
-            return ops.matmul(x, own) + (ops.sum(_triangles(waves.bias)[:, None] * of_waves, axis=0) + layer.bias)
+            return ops.matmul(x, own) + (ops.sum(triangle_waves(waves.bias)[:, None] * of_waves, axis=0) + layer.bias)
         growth = ops.exp(ops.clip(x, -40, 40) / 2)
         phases = apply(waves, ops.concatenate([x, growth - 1 / growth], axis=1))
-        return apply(layer, ops.concatenate([x, _triangles(phases)], axis=1))
+        return apply(layer, ops.concatenate([x, triangle_waves(phases)], axis=1))
 
     def features(self, encoded: list[Tensor]) -> Tensor:
         pieces = []
         for part, layers, x in zip(self.parts.value, self.branches, encoded, strict=True):
             x = ops.cast(channels_last(x, part), "float32")
             if part.kind == "vector" and self.waves is not None:
-                x, layers = self._with_waves(x, self.waves, layers[0]), []
+                x = self._with_waves(x, self.waves, layers[0])
+                layers = []
             for layer in layers:
                 x = layer.call(x) if isinstance(layer, Convolutions) else apply(layer, x)
             if part.kind == "state":
@@ -160,15 +171,10 @@ class BuiltInTorso(Torso):
         return ops.relu(standardize(ops.cast(x, "float32")) if self.layer_norm else x)
 
 
-def _triangles(phases: Tensor) -> Tensor:
-    """Triangular waves serve as Fourier features, and take a tenth of a cosine's time."""
-    return WAVE_HEIGHT * (4 * ops.abs(phases - ops.floor(phases) - 0.5) - 1)
-
-
-class Untracked:
+class Untracked(Generic[Value]):
     """Keeps a value as it is, where Keras would rebuild a list or a named tuple to look for layers in it."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Value) -> None:
         self.value = value
 
 
@@ -178,7 +184,8 @@ def channels_last(x: Tensor, part: Part) -> Tensor:
 
 def min_max(x: Tensor) -> Tensor:
     """Scale each sample's features to [0, 1], which also makes the scale of the pixels irrelevant."""
-    low, high = ops.min(x, axis=1, keepdims=True), ops.max(x, axis=1, keepdims=True)
+    low = ops.min(x, axis=1, keepdims=True)
+    high = ops.max(x, axis=1, keepdims=True)
     return (x - low) * (1 / (high - low + 1e-6))
 
 

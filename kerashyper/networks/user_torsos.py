@@ -12,9 +12,9 @@ from keras import ops
 
 from kerashyper import backend
 from kerashyper.backend import Tensor
-from kerashyper.envs.observations import Part
 from kerashyper.networks.symbolic import apply
 from kerashyper.networks.torsos import IS_TRAINING, Torso, Untracked, channels_last, training
+from kerashyper.spaces.observations import Part
 
 
 class UserTorso(Torso):
@@ -27,7 +27,8 @@ class UserTorso(Torso):
         self, make: Callable, parts: list[Part], rng: np.random.Generator, channels_first: bool = False, **kwargs: Any
     ) -> None:
         super().__init__(autocast=False, **kwargs)
-        self.parts, self.channels_first = Untracked(parts), False
+        self.parts = Untracked(parts)
+        self.channels_first = False
         with _python_random_from(rng):
             if channels_first and any(part.kind == "image" for part in parts):
                 with suppress(ValueError):  # Layers that insist on channels-last may not fit these shapes.
@@ -45,14 +46,15 @@ class UserTorso(Torso):
                 f"The torso must return one tensor of shape (batch, features), but it returned {output}. "
                 "End it with Flatten or a pooling layer."
             )
-        self.model, self.width = model, output.shape[1]
+        self.model = model
+        self.width = output.shape[1]
         self.supports_jit = all(layer.supports_jit for layer in _layers(model))
         self.computes_in_float16 = any(layer.compute_dtype == "float16" for layer in _layers(model))
         if any(weight.dtype == "float16" for weight in model.trainable_weights):
             raise ValueError('Weights in float16 are too coarse to train. Give the torso the policy "mixed_float16".')
         weights = {id(weight) for weight in model.weights}
         self._seeds = Untracked([each for each in model.variables if id(each) not in weights])
-        self._changed = Untracked(None)
+        self._changed = Untracked[list | None](None)
         self.built = True
 
     @property
@@ -95,7 +97,8 @@ class SavedTorso:
     """The `torso` of a loaded agent: builds the model from its Keras config, in safe mode."""
 
     def __init__(self, config: dict[str, Any], custom_objects: dict[str, Any] | None) -> None:
-        self.config, self.custom_objects = config, custom_objects
+        self.config = config
+        self.custom_objects = custom_objects
 
     def __call__(self, input_shape: Any) -> keras.layers.Layer:
         try:

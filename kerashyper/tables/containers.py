@@ -1,22 +1,26 @@
 """The containers that contexts come in, as a DataFrame, an array or a sparse array."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 Table: TypeAlias = pd.DataFrame | np.ndarray | sparse.csr_array
+# Or any table that exports to Arrow, as Polars's does.
+TableLike: TypeAlias = Table | ArrayLike | Mapping[str, ArrayLike] | list[Mapping[str, object]]
 FROM_ARROW = "kerashyper.from_arrow"
 
 
-def as_frame(data: Any) -> Any:
+def as_frame(data: object) -> Any:
     """Whatever names its columns becomes a DataFrame, and the rest is left as it is."""
     if isinstance(data, pd.DataFrame):
         return data
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
-        frame = pd.DataFrame.from_arrow(data)
+        frame = import_module("pyarrow").table(data).to_pandas()
         frame.attrs[FROM_ARROW] = True
         return frame
     if isinstance(data, Mapping) and not any(map(np.ndim, data.values())):
@@ -26,7 +30,7 @@ def as_frame(data: Any) -> Any:
     return pd.DataFrame(data) if is_records or is_structured or isinstance(data, Mapping) else data
 
 
-def as_table(data: Any, what: str) -> Table:
+def as_table(data: object, what: str) -> Table:
     """An array has at least two axes."""
     if isinstance(data := as_frame(data), pd.DataFrame):
         return data

@@ -13,7 +13,8 @@ from pandas.tseries.api import guess_datetime_format
 
 Kind = Literal["number", "category", "array"]
 # So many values without a repeat are ids. Fewer are enough if each has a long number in it.
-ID_ROWS, NUMBERED_ID_ROWS = 100, 10
+ID_ROWS = 100
+NUMBERED_ID_ROWS = 10
 FEW_VALUES = 10
 IDS = "has a different value in every row, like an id. Drop it, or use .astype('category') if its values will recur."
 DATES = "holds dates or times. Turn them into features that recur, such as the hour or the weekday, or drop it."

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from kerashyper.archive import FilePath
+from kerashyper.runtime.archive import FilePath
 
 MEMORY_BYTES = 1 << 28
 TEXTS_A_CALL = 512
@@ -40,7 +40,8 @@ class CachedEncoder:
     def __init__(self, encode: Callable, folder: FilePath | None = None, name: str | None = None) -> None:
         if folder is not None and not name:
             raise ValueError("A cache in a folder needs a `name`, so that it never returns another encoder's features.")
-        self._encode, self._lock = encode, threading.Lock()
+        self._encode = encode
+        self._lock = threading.Lock()
         self._recent: OrderedDict[bytes, np.ndarray] = OrderedDict()
         self._path = None if folder is None else Path(folder).expanduser() / f"{_digest(str(name)).hex()[:32]}.sqlite"
 
@@ -89,7 +90,8 @@ class CachedEncoder:
             return
         with _database(self._path) as database:
             for key, row in features.items():
-                np.save(blob := io.BytesIO(), row)
+                blob = io.BytesIO()
+                np.save(blob, row)
                 database.execute("INSERT OR REPLACE INTO features VALUES (?, ?)", (key, blob.getvalue()))
 
 

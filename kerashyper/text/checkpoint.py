@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kerashyper import checks
-from kerashyper.archive import FilePath
+from kerashyper.runtime.archive import FilePath
 
 FILES = ("config.json", "tokenizer.json", "model.safetensors")
 # The settings of a Hugging Face config that change the forward pass, with the only values that the layers implement.
@@ -24,7 +24,8 @@ SUPPORTED = {
 
 class Checkpoint:
     def __init__(self, name: FilePath) -> None:
-        self._safetensors, tokenizers = checks.extra("safetensors", "text"), checks.extra("tokenizers", "text")
+        self._safetensors = checks.extra("safetensors", "text")
+        tokenizers = checks.extra("tokenizers", "text")
         config_path = _find(name, FILES[0])
         config = json.loads(config_path.read_bytes())
         for key, value in SUPPORTED.items():
@@ -34,7 +35,8 @@ class Checkpoint:
                     "Any other model can be used as a function from texts to vectors."
                 )
         self._paths = [config_path, *(_find(name, file) for file in FILES[1:])]
-        self.n_blocks, self.start_token = config["n_layer"], config["bos_token_id"]
+        self.n_blocks = config["n_layer"]
+        self.start_token = config["bos_token_id"]
         self.sizes = {
             "vocabulary": config["vocab_size"],
             "positions": config["n_positions"],

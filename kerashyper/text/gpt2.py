@@ -9,7 +9,8 @@ import numpy as np
 from keras import ops
 
 from kerashyper import backend, checks
-from kerashyper.archive import FilePath
+from kerashyper.backend import Tensor
+from kerashyper.runtime.archive import FilePath
 from kerashyper.text.cache import CachedEncoder, checked_texts
 from kerashyper.text.checkpoint import Checkpoint
 from kerashyper.text.layers import PADDING, GPT2Block, GPT2Embedding, GPT2Pooling, Pretrained
@@ -50,7 +51,8 @@ class GPT2:
         blocks = [(GPT2Block, f"h.{number}.") for number in range(checkpoint.n_blocks)]
         plan = [(GPT2Embedding, ""), *blocks, (GPT2Pooling, "")]
         cut = len(plan) - self._n_trainable - 1 if self._n_trainable else len(plan)
-        self._frozen_plan, self._trainable_plan = plan[:cut], plan[cut:]
+        self._frozen_plan = plan[:cut]
+        self._trainable_plan = plan[cut:]
         identity = None if cache is None else f"GPT2 {checkpoint.fingerprint()} {self._max_tokens} {cut}"
         self._cached = CachedEncoder(self._encode, cache, identity)
 
@@ -108,15 +110,18 @@ class GPT2:
         return steps
 
     def _encode(self, texts: list[str]) -> np.ndarray:
-        ids, width = self.tokenize(texts), self._checkpoint.sizes["width"]
+        ids = self.tokenize(texts)
+        width = self._checkpoint.sizes["width"]
         features = np.zeros((*(ids.shape if self._n_trainable else ids.shape[:1]), width), np.float32)
         lengths = np.array([min(_round_up(int(n)), self._max_tokens) for n in (ids != PADDING).sum(axis=1)])
         for length in np.unique(lengths):
-            waiting, most = np.flatnonzero(lengths == length), max(TOKENS_A_BATCH // length, 1)
+            waiting = np.flatnonzero(lengths == length)
+            most = max(TOKENS_A_BATCH // length, 1)
             while len(waiting):
                 # Each length has two batch sizes, since each shape is compiled anew.
                 size = most if 5 * len(waiting) > most else 1
-                rows, waiting = waiting[:size], waiting[size:]
+                rows = waiting[:size]
+                waiting = waiting[size:]
                 x = ids[np.resize(rows, size), :length]
                 for step in self._frozen_steps:
                     x = step(x)
@@ -131,7 +136,7 @@ class GPT2:
         return f"GPT2({', '.join(f'{name}={value!r}' for name, value in self._arguments.items())})"
 
 
-def _apply(layer: Pretrained, weights: list, x: Any) -> Any:
+def _apply(layer: Pretrained, weights: list, x: Tensor) -> Tensor:
     with keras.StatelessScope(list(zip(layer.parts.values(), weights, strict=True))):
         return layer.call(x)
 

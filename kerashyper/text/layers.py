@@ -59,7 +59,8 @@ class GPT2Block(Pretrained):
 
     @staticmethod
     def shapes(sizes: dict[str, Any]) -> Shapes:
-        width, inner = sizes["width"], sizes["inner"]
+        width = sizes["width"]
+        inner = sizes["inner"]
         weights = {
             "ln_1": (width,),
             "attn.c_attn": (width, 3 * width),

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from scipy.stats import trim_mean
+from sklearn.base import clone
 
 from kerashyper.agents import Agent
 from recipes.helpers import atari_published as published
@@ -32,6 +33,22 @@ def write(path: Path, keys: dict, agent: Agent, score: float) -> None:
     }
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(keys | figures) + "\n")
+
+
+def pin_settings(folder: Path, label: str, agent: Agent) -> None:
+    """Note an agent's settings in the folder, or refuse others than those that its games were played with."""
+    settings = clone(agent).set_params(env="ALE/Pong-v5").fit(steps=0, verbose=False).settings_
+    schedules = settings.pop("schedules", {})
+    now = {name: str(value) for name, value in (settings | schedules).items()}
+    path = folder / "settings" / f"{label}.json".replace(" ", "-")
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(now, indent=0) + "\n")
+    for name, then in json.loads(path.read_text()).items():
+        if now.get(name, then) != then:
+            raise ValueError(
+                f"{folder} holds games of {label} with {name}={then}, not {now[name]}. Use another folder."
+            )
 
 
 def read(folder: Path, protocol: str) -> list[dict]:
@@ -67,7 +84,8 @@ def plot(records: list[dict]) -> Figure:
     axes = {game: figure.add_subplot(-(-len(games) // n_columns), n_columns, at) for at, game in enumerate(games, 1)}
     lines = {}
     for record in records:
-        ax, colour = axes[record["game"]], f"C{agents.index(record['agent'])}"
+        ax = axes[record["game"]]
+        colour = f"C{agents.index(record['agent'])}"
         for name, style in (("training", "-"), ("scores", "o")):
             steps = np.array(list(record[name]), float) / 1e6
             (lines[f"{record['agent']}: {name}"],) = ax.plot(steps, list(record[name].values()), style, color=colour)

@@ -40,9 +40,12 @@ def tables_of(trials: pd.DataFrame) -> dict[str, pd.DataFrame]:
     finished = trials[trials.state == "finished"]
     ours = finished.pivot_table("score", "env", "agent", sort=False)
     both = ours.join(PUBLISHED.add_suffix(" (published)"))
-    first, costs = ours.columns[0], ["steps", "seconds", "trained_parameters", "parameters"]
+    first = ours.columns[0]
+    costs = ["steps", "seconds", "trained_parameters", "parameters"]
+    training = finished.reindex(columns=["env", "agent", "training_score"])
     tables = {
         "Mean score of whole games": REFERENCES.add_suffix(" (published)").join(both, how="right"),
+        "Mean score of the last 20 training games": training.pivot_table("training_score", "env", "agent"),
         "Human-normalised score": human_normalised(both),
         f"Relative improvement of {first} on each": relative_improvement(ours[first], both.drop(columns=first)),
         "Mean cost of a trial; parameters include the frozen prior": finished.groupby("agent")[costs].mean().round(),
@@ -74,7 +77,8 @@ def write(trials: pd.DataFrame, tracking_uri: str, folder: Path) -> None:
         tables[heading] = written["aggregates"].set_index(["agent", "statistic"])
     for heading, table in tables.items():
         sections.append(f"{heading}\n{table.to_string(float_format=_figure, na_rep='', index_names=False)}")
-    (folder / "report.txt").write_text(report := "\n\n".join(sections) + "\n", encoding="utf-8")
+    report = "\n\n".join(sections) + "\n"
+    (folder / "report.txt").write_text(report, encoding="utf-8")
     print(f"{report}\nThe report, each seed and the plots are in {folder}")
 
 

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-NOISE_SCALE, UCB_WIDTH, EPSILON = 0.1, 0.5, 0.05
+NOISE_SCALE = 0.1
+UCB_WIDTH = 0.5
+EPSILON = 0.05
 
 
 class LinearPolicy:
@@ -19,8 +21,11 @@ class LinearPolicy:
     def __init__(
         self, n_arms: int, width: int, seed: int, noise_scale: float = 0, ucb_width: float = 0, epsilon: float = 0
     ) -> None:
-        self.inverses, self.sums = np.tile(np.eye(width), (n_arms, 1, 1)), np.zeros((n_arms, width))
-        self._noise_scale, self._ucb_width, self._epsilon = noise_scale, ucb_width, epsilon
+        self.inverses = np.tile(np.eye(width), (n_arms, 1, 1))
+        self.sums = np.zeros((n_arms, width))
+        self._noise_scale = noise_scale
+        self._ucb_width = ucb_width
+        self._epsilon = epsilon
         self._rng = np.random.default_rng([seed, 1])
 
     def scores(self, x: np.ndarray) -> np.ndarray:
@@ -44,7 +49,9 @@ class SharedThompson:
     """Exact Thompson sampling for arms that have features and share one weight vector, whose prior is N(0, I)."""
 
     def __init__(self, width: int, noise_scale: float, seed: int) -> None:
-        self._precision, self._sum, self._variance = np.eye(width), np.zeros(width), noise_scale**2
+        self._precision = np.eye(width)
+        self._sum = np.zeros(width)
+        self._variance = noise_scale**2
         self._rng = np.random.default_rng([seed, 1])
 
     def act(self, contexts: None, arm_features: np.ndarray) -> np.ndarray:

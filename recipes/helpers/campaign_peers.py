@@ -17,7 +17,8 @@ class NoContext:
     """Thompson sampling that ignores the context: a Beta posterior for each arm's rate of clicks or sales."""
 
     def __init__(self, n_arms: int, seed: int) -> None:
-        self._counts, self._rng = np.ones((2, n_arms)), np.random.default_rng([seed, 1])
+        self._counts = np.ones((2, n_arms))
+        self._rng = np.random.default_rng([seed, 1])
 
     def act(self, contexts: np.ndarray) -> np.ndarray:
         return self._rng.beta(self._counts[0], self._counts[1], (len(contexts), self._counts.shape[1])).argmax(axis=1)
@@ -34,7 +35,8 @@ class VowpalWabbit:
 
         self._model: Any = Workspace(f"--cb_explore_adf -q ca -b 22 --quiet {settings}")
         features = [f"{arm}" for arm in range(arms)] if isinstance(arms, int) else _as_text(arms)
-        self._arms, self._unit = [f"|a {text}" for text in features], reward_unit
+        self._arms = [f"|a {text}" for text in features]
+        self._unit = reward_unit
         self._rng = np.random.default_rng([seed, 1])
 
     def act(self, contexts: Any) -> np.ndarray:

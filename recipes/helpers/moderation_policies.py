@@ -13,8 +13,11 @@ from sklearn.preprocessing import StandardScaler
 from kerashyper import HyperBandit, LinearHyperBandit
 
 ARMS = ["block", "publish"]
-BLOCKED, HARMLESS, HARMFUL = 0.5, 1.0, -0.5  # What a blocked post pays, and each kind of published one.
-EPSILON, RANDOM_SHARE = 0.1, 0.25
+BLOCKED = 0.5  # What a blocked post pays, and then each kind of published one.
+HARMLESS = 1.0
+HARMFUL = -0.5
+EPSILON = 0.1
+RANDOM_SHARE = 0.25
 
 
 def rewards_of(published: np.ndarray, is_harmful: np.ndarray) -> np.ndarray:
@@ -43,7 +46,9 @@ class Moderator:
     """A bandit on the posts' features, and a rule for what to publish. Posts are given as row numbers."""
 
     def __init__(self, bandit: Any, features: np.ndarray, rule: Callable, seed: int) -> None:
-        self.bandit, self.features, self._rule = bandit, features, rule
+        self.bandit = bandit
+        self.features = features
+        self._rule = rule
         self.rng = np.random.default_rng([seed, 1])
 
     def publishes(self, posts: np.ndarray) -> np.ndarray:
@@ -93,7 +98,8 @@ class TfIdf:
     publishes = everything
 
     def __init__(self, texts: np.ndarray) -> None:
-        self._texts, self._rewards = texts, np.full(len(texts), np.nan)
+        self._texts = texts
+        self._rewards = np.full(len(texts), np.nan)
 
     def learn(self, posts: np.ndarray, published: np.ndarray, rewards: np.ndarray) -> None:
         self._rewards[posts] = rewards

@@ -21,7 +21,9 @@ class Server:
     def __init__(self, arguments: list[str], environment: dict[str, str], log: Path) -> None:
         with socket.create_server((HOST, 0)) as probe:
             self.port = probe.getsockname()[1]
-        self.uri, self._environment, self._log = f"http://{HOST}:{self.port}", os.environ | environment, log
+        self.uri = f"http://{HOST}:{self.port}"
+        self._environment = os.environ | environment
+        self._log = log
         self._command = [sys.executable, "-m", *arguments, "--host", HOST, "--port", str(self.port)]
 
     def start(self) -> None:
@@ -29,7 +31,8 @@ class Server:
             self.process = psutil.Popen(self._command, env=self._environment, stdout=log, stderr=subprocess.STDOUT)
         while self.process.poll() is None:
             with suppress(OSError):
-                (connection := HTTPConnection(HOST, self.port)).request("GET", "/health")
+                connection = HTTPConnection(HOST, self.port)
+                connection.request("GET", "/health")
                 if connection.getresponse().status == 200:
                     return
             time.sleep(0.2)

@@ -17,7 +17,9 @@ class Latest:
     """The bandit in a file. A new one is loaded and compiled beside the old, which serves meanwhile."""
 
     def __init__(self, path: Path, example: list) -> None:
-        self.path, self.example, self.version = path, example, 0
+        self.path = path
+        self.example = example
+        self.version = 0
         self.refresh()
         threading.Thread(target=self.watch, daemon=True).start()
 
@@ -25,7 +27,8 @@ class Latest:
         if (version := self.path.stat().st_mtime_ns) != self.version:
             bandit = kerashyper.load(self.path).set_params(random_state=None)
             bandit.act(self.example)
-            self.bandit, self.version = bandit, version
+            self.bandit = bandit
+            self.version = version
 
     def watch(self) -> None:
         while True:
@@ -34,7 +37,8 @@ class Latest:
 
 
 def make_app() -> FastAPI:
-    folder, app = Path(os.environ["BANDIT_FOLDER"]), FastAPI()
+    folder = Path(os.environ["BANDIT_FOLDER"])
+    app = FastAPI()
     latest = Latest(folder / "bandit.kh", json.loads((folder / "example.json").read_text()))
     log = (folder / f"log-{os.getpid()}.jsonl").open("a", buffering=1)
 

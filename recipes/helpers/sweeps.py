@@ -10,11 +10,12 @@ from sklearn.base import clone
 from kerashyper import checks
 from kerashyper.agents import Agent
 from kerashyper.experiments import Sweep
-from recipes.helpers.common import make_parser, run_label
+from recipes.helpers.options import add_settings, make_parser, run_label
 
 
 def make_sweep_parser(description: str | None) -> argparse.ArgumentParser:
     parser = make_parser(description)
+    add_settings(parser)
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--workers", type=int, help="local processes (default: one for each core)")
     where.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler instead")

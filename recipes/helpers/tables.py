@@ -64,11 +64,13 @@ def read_table(path: Path, options: argparse.Namespace) -> pd.DataFrame:
 
 
 def _with_header(table: pd.DataFrame, path: Path) -> pd.DataFrame:
-    names, rows = table.iloc[0], table.iloc[1:]
+    names = table.iloc[0]
+    rows = table.iloc[1:]
     advice = "Pass --no-header if there is none, or --skip-rows if it comes later."
     # A first column with no name holds the row numbers that pandas and R write.
     if names.iloc[0] == "":
-        names, rows = names.iloc[1:], rows.iloc[:, 1:]
+        names = names.iloc[1:]
+        rows = rows.iloc[:, 1:]
     if (names == "").any() or names.duplicated().any():
         raise TableError(f"The header of {path} has empty or repeated names: {names.tolist()!r:.200}. {advice}")
     counts_up = names.tolist()[:-1] == [str(number) for number in range(len(names) - 1)]

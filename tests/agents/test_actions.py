@@ -12,9 +12,10 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from keras import ops
 
-from kerashyper import HyperFQI, Preset, TabularHyperFQI, baselines, export, load, losses
-from kerashyper.envs.actions import action_codec
+from kerashyper import HyperFQI, Preset, TabularHyperFQI, baselines, export, load
 from kerashyper.networks.bins import coarse_to_fine
+from kerashyper.nn import losses
+from kerashyper.spaces.actions import action_codec
 from tests.support import Sampled, assert_same_state, collector, fitted, stored
 
 MIXED = spaces.Dict(
@@ -41,7 +42,8 @@ def test_any_space_is_acted_in_logged_batched_and_saved(space):
     assert_same_state(agent, loaded := load("agent.kh"))
     assert loaded.action_space_ == space
     assert loaded.score(make, episodes=1) == loaded.score(make, episodes=1, explore=True) == 5
-    action, batch_space = loaded.act(np.ones(3)), gymnasium.vector.utils.batch_space(space, 2)
+    action = loaded.act(np.ones(3))
+    batch_space = gymnasium.vector.utils.batch_space(space, 2)
     assert space.shape is None or action.dtype == space.dtype
     batch = loaded.predict(np.ones((2, 3)))
     assert batch_space.contains(batch)
@@ -71,10 +73,12 @@ def test_a_logged_action_between_bins_is_shared_between_them():
 @pytest.mark.every_backend
 @pytest.mark.parametrize("is_double", [False, True])
 def test_the_best_action_and_its_value_are_those_found_by_trying_every_combination(is_double):
-    rng, sizes = np.random.default_rng(0), (3, 3, 2, 3)
+    rng = np.random.default_rng(0)
+    sizes = (3, 3, 2, 3)
     codec = action_codec(spaces.Tuple([spaces.Box(0, 1, (2,)), spaces.MultiDiscrete([2, 3])]), bins=3)
     own, other = rng.normal(size=(2, 6, 11, 3)).astype(np.float32)
-    indices, allowed = rng.normal(size=(6, 4, 3)).astype(np.float32), rng.random((6, 11)) < 0.6
+    indices = rng.normal(size=(6, 4, 3)).astype(np.float32)
+    allowed = rng.random((6, 11)) < 0.6
     allowed[:, codec.first] = True
     tensors = map(ops.convert_to_tensor, (own, indices, allowed))
     found = losses.best_value(*tensors, ops.convert_to_tensor(other) if is_double else None, sizes)
@@ -151,7 +155,8 @@ def test_an_env_with_other_bounds_is_another_task():
 class Aim(gymnasium.Env):
     """One step, which costs each dimension's squared distance from the cue, or from its opposite."""
 
-    observation_space, action_space = spaces.Box(-1, 1), spaces.Box(-1, 1, (2,))
+    observation_space = spaces.Box(-1, 1)
+    action_space = spaces.Box(-1, 1, (2,))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -178,7 +183,8 @@ def test_the_baselines_learn_from_a_log_of_continuous_actions(kind):
     agent = kind(preset=Preset(bins=3, n_step=1), random_state=0).setup(Aim.observation_space, Aim.action_space)
     rng = np.random.default_rng(0)
     for action in rng.uniform(-1, 1, (200, 2)):
-        cue, ends = rng.uniform(-1, 1, 1), rng.random() < 0.9
+        cue = rng.uniform(-1, 1, 1)
+        ends = rng.random() < 0.9
         agent.observe(cue, action, action[0] - abs(action[1]), cue, ends, learn=False)
     assert agent.learn(800).act([0.3]).tolist() == [1, 0]
 
@@ -188,7 +194,8 @@ def test_the_baselines_learn_from_a_log_of_continuous_actions(kind):
 @pytest.mark.parametrize("name", ["box", "small tuple", "mixed"])
 def test_exports_give_the_agents_actions_and_values(name):
     agent = collector(Sampled(action_space=SPACES[name]), 0)
-    dimensions, rng = agent.state_.actions.dimensions, np.random.default_rng(0)
+    dimensions = agent.state_.actions.dimensions
+    rng = np.random.default_rng(0)
     batch = rng.normal(size=(8, 3)).astype(np.float32)
     masks = rng.random((8, agent.state_.actions.n)) < 0.5
     masks[:, np.cumsum(agent.state_.actions.sizes) - 1] = True

@@ -77,7 +77,8 @@ def test_the_whole_hypermodel_is_an_mlp_whose_every_weight_is_linear_in_the_inde
 
 def test_no_gradient_reaches_the_features_through_the_epinet():
     learner = learner_of(EpinetDQN, loss_samples=2)
-    network, arrays = learner.network, learner.arrays()
+    network = learner.network
+    arrays = learner.arrays()
     names = {id(learner.step.variables[name]): f"online/{name}" for name in learner.step.dense}
     # With the base network's last layer at zero, the epinet is the only way back to the torso.
     arrays[names[id(network.head.kernel)]][:] = 0

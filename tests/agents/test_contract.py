@@ -55,11 +55,16 @@ def test_use_before_fitting(kind):
 def test_nothing_between_steps_changes_the_course_of_training(kind):
     class Meddler(Callback):
         def on_step(self, agent):
-            np.random.rand(), random.random()  # noqa: NPY002
+            np.random.rand()  # noqa: NPY002
+            random.random()
             if agent.n_steps_ % 25 == 0:
                 observation = observations_for(agent, 1)[0] * 90
-                (agent.act(observation, explore=True), agent.predict([observation]), agent.q_values(observation))
-                agent.evaluate(episodes=1, explore=True), agent.save("agent.kh"), getattr(agent, "network_", None)
+                agent.act(observation, explore=True)
+                agent.predict([observation])
+                agent.q_values(observation)
+                agent.evaluate(episodes=1, explore=True)
+                agent.save("agent.kh")
+                getattr(agent, "network_", None)
 
     globals_before = random.getstate(), np.random.get_state()[1].tolist()  # noqa: NPY002
     plain = fitted(steps=100, kind=kind)
@@ -79,7 +84,8 @@ def test_fit_starts_afresh_and_seeds_matter(kind):
 @pytest.mark.slow
 def test_acting_methods_agree(kind):
     agent = fitted(kind=kind)
-    observations, only = observations_for(agent, 11), np.eye(agent.action_space_.n, dtype=int)
+    observations = observations_for(agent, 11)
+    only = np.eye(agent.action_space_.n, dtype=int)
     values = [agent.q_values(observation) for observation in observations]
     actions = [agent.act(observation.tolist()) for observation in observations]
     assert actions == agent.predict(observations).tolist() == [mean.argmax() for mean, _ in values]

@@ -131,7 +131,8 @@ def test_the_users_torso_learns_and_its_prior_differs_and_stays_frozen():
         )
 
     agent = fitted(lambda: Cue(spaces.Discrete(2), lambda cue, _: cue), 0, torso=torso, learning_rate=0.01)
-    learnt, prior = agent.network_.torso.get_weights(), agent.network_.prior_torso.get_weights()
+    learnt = agent.network_.torso.get_weights()
+    prior = agent.network_.prior_torso.get_weights()
     assert not np.array_equal(learnt[0], prior[0])
     assert agent.partial_fit(steps=300, verbose=False).score(episodes=20) == 1
     assert all(map(np.array_equal, prior, agent.network_.prior_torso.get_weights()))
@@ -154,7 +155,9 @@ def test_explores_deeply_in_the_users_own_loop():
     env = gymnasium.make(SEA, size=12)
     agent = HyperFQI(random_state=0).setup(env.observation_space, env.action_space)
     for _ in range(250):
-        (observation, _), index, ended = env.reset(), agent.sample_index(), False
+        (observation, _) = env.reset()
+        index = agent.sample_index()
+        ended = False
         while not ended:
             action = agent.act(observation, index=index)
             after, reward, ended, truncated, _ = env.step(action)

@@ -12,11 +12,12 @@ import pytest
 from gymnasium import spaces
 
 import kerashyper
-from kerashyper import HyperFQI, Log, Preset, TabularHyperFQI, estimate_return, export, losses
+from kerashyper import HyperFQI, Log, Preset, TabularHyperFQI, estimate_return, export
 from kerashyper.baselines import BootstrappedDQN, DoubleDQN, EpinetDQN
 from kerashyper.callbacks import Checkpoint, MLflowLogger
-from recipes.control import play
-from recipes.helpers.logged_tasks import TASKS
+from kerashyper.nn import losses
+from recipes.tasks.demonstrations import play
+from recipes.tasks.logged import TASKS
 from tests.support import assert_same_state, stored
 
 QUIET = {"verbose": False}
@@ -24,7 +25,8 @@ QUIET = {"verbose": False}
 
 def shop(n_episodes=40, seed=0):
     """Three steps an episode. A gift costs 1 and turns a cold customer warm, and selling to a warm one pays 5."""
-    rng, rows = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    rows = []
     for episode in range(n_episodes):
         mood = "cold"
         for step in range(3):
@@ -128,15 +130,18 @@ def test_rewards_that_come_only_at_unmarked_ends_bring_a_warning():
 @pytest.mark.filterwarnings("ignore")
 def test_arrays_tables_and_minari_agree_with_observe(monkeypatch, tmp_path):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    env, rows = minari.DataCollector(gymnasium.make("CartPole-v1", max_episode_steps=15)), []
+    env = minari.DataCollector(gymnasium.make("CartPole-v1", max_episode_steps=15))
+    rows = []
     one_by_one = HyperFQI(n_step=3).setup(env.observation_space, env.action_space)
     for episode in range(8):
-        (observation, _), ended = env.reset(seed=episode), False
+        (observation, _) = env.reset(seed=episode)
+        ended = False
         while not ended:
             after, reward, terminated, truncated, _ = env.step(action := len(rows) // 7 % 2)
             rows.append((observation, action, reward, after, terminated, truncated))
             one_by_one.observe(*rows[-1], learn=False)
-            observation, ended = after, terminated or truncated
+            observation = after
+            ended = terminated or truncated
     x, actions, rewards, after, terminated, truncated = map(np.array, zip(*rows, strict=True))
     frame = pd.DataFrame(np.hstack([x, after]), columns=[*"wxyz", *(f"next_{name}" for name in "wxyz")])
     frame = frame.assign(action=actions, reward=rewards, terminated=terminated)
@@ -171,7 +176,9 @@ def test_from_a_table_to_a_saved_policy_that_takes_rows():
 
 def test_nested_observations_and_many_part_actions_reach_an_mlflow_model():
     rng = np.random.default_rng(0)
-    x, gear, force = rng.uniform(-1, 1, 1500), rng.choice(["low", "high"], 1500), rng.uniform(-1, 1, 1500)
+    x = rng.uniform(-1, 1, 1500)
+    gear = rng.choice(["low", "high"], 1500)
+    force = rng.uniform(-1, 1, 1500)
     frame = pd.DataFrame({"arm": [{"x": each} for each in x], "action.gear": gear, "action.force": force})
     frame = frame.assign(reward=(gear == "high") - 3 * (force - x) ** 2, episode=range(1500), terminated=True)
     agent = HyperFQI(random_state=0).fit(frame, steps=1600, **QUIET)
@@ -254,7 +261,8 @@ def test_it_beats_a_middling_logger_and_goes_on_online():
 
 def test_the_estimated_return_of_a_rule_and_of_one_that_the_log_does_not_cover():
     task = TASKS["Queue"]
-    truth, estimate = play(task.make(), task.good, 300, 0), estimate_return(task.good, task.log("good", 7, 10_000))
+    truth = play(task.make(), task.good, 300, 0)
+    estimate = estimate_return(task.good, task.log("good", 7, 10_000))
     assert estimate.low < truth < estimate.high < estimate.low + 120
     with pytest.warns(UserWarning, match="unlike any in the log"):
         unknown = estimate_return(
@@ -276,7 +284,9 @@ def test_forgetting_lets_an_agent_follow_a_changed_world():
 @pytest.mark.slow
 def test_a_rare_action_that_pays_is_learnt_from_a_logger_that_hardly_ever_takes_it():
     # A machine of age t costs t / 50 a step, and a new one 9. It is best replaced at about 30, and the logger waits 60.
-    rng, age, rows = np.random.default_rng(0), 0, []
+    rng = np.random.default_rng(0)
+    age = 0
+    rows = []
     for _ in range(5000):
         replaces = int(rng.random() < 0.00045 * age)
         rows.append({"episode": 0, "age": float(age), "action": replaces, "reward": -9 if replaces else -age / 50})

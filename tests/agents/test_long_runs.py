@@ -34,7 +34,8 @@ def test_a_tabular_agent_evaluates_on_what_it_knows_now():
 def test_stacked_colour_frames_fill_the_replay_and_are_kept_once():
     env = FrameStackObservation(Sampled(spaces.Box(0, 255, (6, 6, 3), np.uint8), length=100), 4)
     agent = collector(env, 2000, buffer_size=1200, n_step=1)
-    batch, going = stored(agent), stored(agent).discounts > 0
+    batch = stored(agent)
+    going = stored(agent).discounts > 0
     assert len(batch.actions) == 1200
     assert agent.state_.replay.rows["observation_0"].nbytes < 1300 * 6 * 6 * 3
     np.testing.assert_array_equal(batch.observations[0][going, 3:], batch.next_observations[0][going, :-3])
@@ -62,29 +63,31 @@ def test_one_huge_reward_leaves_the_values_of_other_states_as_they_were():
     ],
 )
 def test_values_keep_their_meaning_when_huge_rewards_recur_and_the_unit_grows(kind):
-    agent, here = fitted(steps=50, kind=kind), np.full(4, 0.02)
+    agent = fitted(steps=50, kind=kind)
+    here = np.full(4, 0.02)
     run = agent.state_
 
     def values():
         """The deviation of `q_values` would also hold the error that the new rewards show."""
-        return run.moments_of(run.forward("greedy", [here.astype(np.float32)[None]]))
+        return run.values.moments_of(run.values.forward("greedy", [here.astype(np.float32)[None]]))
 
     before = values()
     for _ in range(2):
         agent.observe(np.ones(4), 0, 1000.0, None, terminated=True, learn=False)
-    run.next_review_at = 0
+    run.experience.next_review_at = 0
     agent.set_params(learning_rate=1e-15).learn(2)
     # The cube root of the mean cube.
-    assert run.unit == pytest.approx(1000 * (2 / 52) ** (1 / 3))
+    assert run.values.unit == pytest.approx(1000 * (2 / 52) ** (1 / 3))
     np.testing.assert_allclose(values(), before, rtol=1e-3, atol=1e-4)
     rows = run.replay.observed_rows()
-    fresh = run.learner.forward("prior", run.replay.observations_at(rows))
+    fresh = run.learner.forward("prior", run.replay.rows.at(rows))
     np.testing.assert_allclose(run.replay.rows["prior"][rows], fresh, rtol=1e-3, atol=1e-7)
 
 
 @pytest.mark.slow
 def test_a_shuffled_log_and_streams_that_never_end_fill_the_replay_and_no_more():
-    agent, held = HyperFQI(buffer_size=500).setup(spaces.Box(0, 1e6, (50,)), spaces.Discrete(2)), []
+    agent = HyperFQI(buffer_size=500).setup(spaces.Box(0, 1e6, (50,)), spaces.Discrete(2))
+    held = []
     tracemalloc.start()
     for row in range(9000):
         agent.observe(np.full(50, row), 0, row, np.full(50, row + 0.5), stream=row, learn=False)
@@ -101,9 +104,10 @@ def test_a_shuffled_log_and_streams_that_never_end_fill_the_replay_and_no_more()
 
 @pytest.mark.parametrize(("resample", "draws"), [("episode", 1 + 0.2 * 999), ("reset", 1), ("step", 1000)])
 def test_evaluation_redraws_the_index_as_training_does(resample, draws, monkeypatch):
-    agent, calls = collector(lambda: Sampled(length=1000), 0, resample=resample, gamma=0.8), []
-    draw = agent.state_.draw_index
-    monkeypatch.setattr(agent.state_, "draw_index", lambda rng: calls.append(1) or draw(rng))
+    agent = collector(lambda: Sampled(length=1000), 0, resample=resample, gamma=0.8)
+    calls = []
+    draw = agent.state_.policy.draw_index
+    monkeypatch.setattr(agent.state_.policy, "draw_index", lambda rng: calls.append(1) or draw(rng))
     agent.evaluate(episodes=1, explore=True, seed=0)
     assert len(calls) == pytest.approx(draws, rel=0.2)
 
@@ -123,7 +127,9 @@ class Closing(Sampled):
 
 
 def test_the_envs_that_we_make_are_closed_and_the_users_are_not():
-    made, own, lent = [], Closing(), Closing()
+    made = []
+    own = Closing()
+    lent = Closing()
 
     def make(**options):
         made.append(Closing(**options))
@@ -137,7 +143,8 @@ def test_the_envs_that_we_make_are_closed_and_the_users_are_not():
         agent.make_env(lambda: make(action_space=spaces.Discrete(5)))
     assert sum(env.is_open for env in made) == 1
     del agent
-    collector(own, 1), collector(lambda: lent, 1)
+    collector(own, 1)
+    collector(lambda: lent, 1)
     gc.collect()
     assert (sum(env.is_open for env in made), own.is_open, lent.is_open) == (0, True, True)
 

@@ -7,11 +7,10 @@ import pytest
 from gymnasium import spaces
 from keras import ops
 
-from kerashyper import HyperFQI, Preset, Schedule, load
-from kerashyper.scaling import pixel_scales, scaled
-from tests.support import Cue, Sampled, assert_same_state, collector, fitted
-
-SMALL = spaces.Box(0, 255, (6, 6, 1), np.uint8)
+from kerashyper import HyperFQI, load
+from kerashyper.scaling.observations import pixel_scales, scaled
+from recipes.tasks.pictures import drawn_catch
+from tests.support import Cue, assert_same_state, collector, fitted
 
 
 def test_the_background_is_taken_away_and_what_moves_has_size_one():
@@ -44,26 +43,20 @@ def test_a_shift_moves_the_picture_and_repeats_its_edge(shape):
     assert ops.convert_to_numpy(moved).reshape(5, 5).tolist() == rows
 
 
-def test_a_reset_redraws_the_last_layers_halves_the_first_and_restarts_the_returns():
-    preset = Preset(reset_period=50, n_step=Schedule(9, 1, 40), learning_rate=Schedule(1e-9, 2e-9, 100))
-    agent = collector(lambda: Sampled(SMALL), 49, preset=preset)
-    before, n_step = agent.state_.learner.arrays(), agent.settings_.n_step
-    after = agent.partial_fit(steps=1, verbose=False).state_.learner.arrays()
-
-    def likeness(name):
-        return np.corrcoef(before[name].ravel(), after[name].ravel())[0, 1]
-
-    assert likeness("online/torso/branches/0/0/layers/0/kernel") == pytest.approx(0.5**0.5, abs=0.15)
-    assert max(abs(likeness(f"online/{name}/kernel")) for name in ("torso/last", "head")) < 0.1
-    assert all(np.array_equal(before[name], after[name]) for name in before if name.startswith("frozen/"))
-    assert (n_step, agent.settings_.n_step, agent.settings_.learning_rate) == (1, 9, pytest.approx(1.5e-9))
+@pytest.mark.slow
+def test_a_reward_nine_steps_away_is_learnt_from_pictures():
+    agent = HyperFQI(lambda: drawn_catch(40), random_state=0).fit(steps=4000, verbose=False)
+    # Random play scores -0.6. The catch comes after 9 steps, so a first picture is worth 0.99⁸.
+    assert agent.score(episodes=20, seed=0) == 1
+    first, _ = agent.make_env().reset(seed=0)
+    assert agent.q_values(first)[0].max() == pytest.approx(0.99**8, abs=0.15)
 
 
 @pytest.mark.slow
-def test_a_frugal_run_resumes_bit_for_bit_across_a_reset():
+def test_a_frugal_run_resumes_bit_for_bit():
     options = {
         "env": lambda: Cue(spaces.Box(0, 255, (36, 36, 1), np.uint8), noise),
-        "preset": Preset("frugal", reset_period=50),
+        "preset": "frugal",
     }
 
     def noise(_, rng):

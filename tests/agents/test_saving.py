@@ -17,9 +17,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from kerashyper import TabularHyperFQI, archive, load
+from kerashyper import TabularHyperFQI, load
 from kerashyper.callbacks import Checkpoint
-from tests.support import SEA, Sampled, assert_same_state, collector, everything, fitted, run_python, stored
+from kerashyper.runtime import archive
+from tests.support import SEA, TAXI, Sampled, assert_same_state, collector, everything, fitted, run_python, stored
 
 PICTURES = partial(Sampled, spaces.Box(0, 255, (40, 40, 3), np.uint8))
 
@@ -31,7 +32,7 @@ PICTURES = partial(Sampled, spaces.Box(0, 255, (40, 40, 3), np.uint8))
         ("FrozenLake-v1", {"preset": "explore", "buffer_size": 200}),
         ("FrozenLake-v1", {"kind": TabularHyperFQI}),
         ("FrozenLake-v1", {"noise_scale": 0.1, "updates_per_step": 0.7}),
-        (partial(gymnasium.make, "Taxi-v4", max_episode_steps=30), {"preset": "paper"}),
+        (partial(gymnasium.make, TAXI, max_episode_steps=30), {"preset": "paper"}),
     ],
 )
 @pytest.mark.slow
@@ -120,7 +121,8 @@ def test_bad_files_are_refused(damage, message):
 
 
 def test_any_flipped_byte_in_an_arrays_header_gives_the_usual_error():
-    array, file = np.arange(2000, dtype=np.int32), io.BytesIO()
+    array = np.arange(2000, dtype=np.int32)
+    file = io.BytesIO()
     archive.write_archive(file, {}, {"some": {"array": array}})
     start = (data := file.getvalue()).index(b"\x93NUMPY")
     for position, bits in itertools.product(range(start, start + 128), (1, 8, 0xFF)):
@@ -150,7 +152,8 @@ def test_a_torsos_code_comes_from_the_user_and_never_from_the_file(layer):
 
 def test_a_full_disk_leaves_the_last_good_file_and_training_goes_on():
     agent = collector(PICTURES, 10, callbacks=[Checkpoint("agent.kh")])
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (Path("agent.kh").stat().st_size, limits[1]))
     try:
         with pytest.warns(UserWarning, match="No checkpoint was written"):
@@ -232,7 +235,8 @@ def test_saving_does_not_copy_the_replay():
 @pytest.mark.slow
 def test_acting_and_training_on_a_full_replay_keep_no_memory():
     env = Sampled(length=500)
-    agent, held = fitted(env, 300, buffer_size=100), []
+    agent = fitted(env, 300, buffer_size=100)
+    held = []
 
     def work():
         # The first round replaces buffers of a fixed size, which tracing would count as new memory.

@@ -1,5 +1,6 @@
 """That the presets hold what they promise, that every setting matters, and that some can move during a run."""
 
+import json
 import pickle
 from dataclasses import fields
 from functools import cache
@@ -15,6 +16,7 @@ from kerashyper.baselines import BootstrappedDQN, EpinetDQN
 from kerashyper.callbacks import Callback
 from kerashyper.learner import Update
 from kerashyper.settings import Settings
+from tests.examples import ROOT
 from tests.support import QUICK, Clock, Sampled, assert_same_state, collector, fitted, stored
 
 PAPER = {
@@ -23,7 +25,7 @@ PAPER = {
     "gamma": 0.99, "n_step": 1, "double_q": True, "learning_rate": 1e-3, "adam_epsilon": 1.5e-4, "batch_size": 128,
     "buffer_size": 1_000_000, "learning_starts": 128, "updates_per_step": 1, "updates_per_call": 4, "target_period": 4,
     "target_rate": 1, "recency": 1, "reward_scale": 1, "cache_prior": True,
-    "emulators": 1, "stride": 1, "bins": 17, "caution": 0.015,
+    "emulators": 1, "stride": 1, "bins": 17, "caution": 0.015, "width": 64, "memory": 1,
 }  # fmt: skip
 PAPER_ATARI = PAPER | {
     "prior_scale": 0.1, "posterior_scale": 0.1, "noise_scale": 0.01, "weight_penalty": 0.01, "n_step": 5,
@@ -58,9 +60,9 @@ OTHERS = {
     "updates_per_step": 0.5, "updates_per_call": 2, "target_period": 8, "target_rate": 0.5,
     "average_over": 100, "layer_norm": False, "sparse_updates": False, "scale_observations": False,
     "scale_prior": False, "reward_scale": 2.0, "clip_rewards": True, "life_loss_is_terminal": True,
-    "mixed_precision": True, "reset_period": 60, "small_convolutions": False, "scale_pixels": False, "shift": 2,
+    "mixed_precision": True, "small_convolutions": False, "scale_pixels": False, "shift": 2,
     "dueling": False, "patience": 0, "advantage_learning": 0, "fourier_features": 0, "stride": 2,
-    "marginals": True, "halve_pictures": True, "weight_decay": 10.0,
+    "marginals": True, "halve_pictures": True, "weight_decay": 10.0, "width": 32,
 }  # fmt: skip
 
 SPACES = {
@@ -73,6 +75,7 @@ KINDS |= dict.fromkeys(("small_convolutions", "marginals", "halve_pictures", "sc
 # These change where the work is done, and each has tests of its own.
 ELSEWHERE = ("cache_prior", "emulators", "replay_on_device")
 ELSEWHERE += ("bins", "caution", "channels_first")  # These need a `Box` of actions, a log, or a torso.
+ELSEWHERE += ("hindsight", "memory")  # These need goals, or an actor.
 
 
 @cache
@@ -118,7 +121,8 @@ class Spying(HyperFQI):
         return Counting(network, settings)
 
     def spy(self):
-        learner, calls = self.state_.learner, []
+        learner = self.state_.learner
+        calls = []
         learn = learner.learn
         learner.learn = lambda batch, scalars, *rest: (calls.append((batch, scalars)), learn(batch, scalars, *rest))
         return calls
@@ -132,7 +136,8 @@ def test_returns_and_the_rate_follow_schedules_and_set_params_with_no_recompilin
         "learning_rate": Schedule(9e-3, 1e-3, 80),
     }
     agent = fitted(Clock(10**6), 36, Spying, reward_scale=1.0, patience=0, **schedules)
-    n_traces, calls = len(agent.traces), agent.spy()
+    n_traces = len(agent.traces)
+    calls = agent.spy()
 
     def assert_last_call(n, gamma, rate):
         batch, scalars = calls[-1]
@@ -189,3 +194,11 @@ def test_schedules_and_presets_are_saved_cloned_and_resumed():
 def test_bad_schedules_and_presets_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_the_atari_defaults_are_those_of_the_study():
+    """Its games are played over many days. A change here means playing them all again."""
+    pinned = json.loads((ROOT / "docs/data/atari/settings/HyperFQI.json").read_text())
+    settings = HyperFQI("ALE/Pong-v5").fit(steps=0, verbose=False).settings_
+    now = settings | settings.pop("schedules")
+    assert {name: str(now[name]) for name in pinned} == pinned

@@ -9,14 +9,24 @@ from tests.support import fitted
 
 
 def test_the_closed_form_is_the_minimum_of_the_loss():
-    sigma, prior_scale, prior_mean, gamma, dim = 0.7, 1.5, 0.4, 0.9, 3
+    sigma = 0.7
+    prior_scale = 1.5
+    prior_mean = 0.4
+    gamma = 0.9
+    dim = 3
     agent = TabularHyperFQI(
         gamma=gamma, horizon=3, noise_scale=sigma, prior_scale=prior_scale, prior_mean=prior_mean, index_dim=dim
     ).set_params(random_state=0)
-    state, rng, data = agent.setup(spaces.Discrete(3), spaces.Discrete(2)).state_, np.random.default_rng(0), []
+    state = agent.setup(spaces.Discrete(3), spaces.Discrete(2)).state_
+    rng = np.random.default_rng(0)
+    data = []
     for _ in range(12):
         # The last state is never left, so its values are the prior's.
-        s, a, r, after, ends = rng.integers(2), rng.integers(2), rng.normal(), rng.integers(3), rng.random() < 0.3
+        s = rng.integers(2)
+        a = rng.integers(2)
+        r = rng.normal()
+        after = rng.integers(3)
+        ends = rng.random() < 0.3
         before = state.counts.perturbation_sums[s, a].copy()
         agent.observe(s, a, r, after, terminated=ends)
         data.append((s, a, r, after, ends, state.counts.perturbation_sums[s, a] - before))
@@ -42,7 +52,8 @@ def test_the_closed_form_is_the_minimum_of_the_loss():
 @pytest.mark.parametrize(("dim", "holds"), [(256, True), (2, False)])
 def test_the_spread_tracks_the_posterior_variance_at_all_times_if_the_index_is_wide_enough(dim, holds):
     agent = TabularHyperFQI(noise_scale=3, prior_scale=2, index_dim=dim, random_state=0)
-    state, ratios = agent.setup(spaces.Discrete(1), spaces.Discrete(8)).state_, []
+    state = agent.setup(spaces.Discrete(1), spaces.Discrete(8)).state_
+    ratios = []
     for _ in range(3000):
         variances = np.square(state.planner.spreads[0]).sum(axis=1)
         ratios.append(variances / (9 / (state.counts.visits[0] + 9 / 4)))

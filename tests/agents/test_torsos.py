@@ -30,7 +30,8 @@ def test_batch_statistics_move_once_an_update_and_only_on_the_states_trained(kin
         lambda: layers.BatchNormalization(momentum=0.5), lambda: layers.Dense(3), lambda: layers.Dropout(0.1)
     )
     agent = after_updates(torso, 3, kind, index_dim=2)
-    agent.act([9, 9]), agent.act([9, 9], explore=True)
+    agent.act([9, 9])
+    agent.act([9, 9], explore=True)
     network = agent.network_
     mean, variance = (weight.numpy() for weight in network.torso.statistics)
     np.testing.assert_allclose(mean, np.broadcast_to(np.array([3, -2]) * (1 - 0.5**3), mean.shape), rtol=1e-5)
@@ -47,7 +48,8 @@ def test_a_frozen_normalization_keeps_its_statistics():
 @pytest.mark.parametrize("seed", [None, 5])
 def test_dropout_acts_in_each_update_afresh_and_nowhere_else(seed):
     dropping = torso_of(lambda: layers.Dense(32), lambda: layers.Dropout(0.5, seed=seed))
-    agent, errors = after_updates(dropping, 0, learning_rate=1e-12, gamma=0), []
+    agent = after_updates(dropping, 0, learning_rate=1e-12, gamma=0)
+    errors = []
     for _ in range(4):
         errors.append(agent.learn(1).state_.learner.figure("error"))
     assert np.diff(np.sort(errors)).min() > 1e-4
@@ -72,7 +74,8 @@ def test_constraints_and_activity_penalties_apply():
         after_updates(torso_of(lambda r=r: layers.Dense(4, activity_regularizer=r)), 1, learning_rate=1e-12)
         for r in (None, keras.regularizers.L2(10))
     )
-    batch, model = np.float32([[3, -2]] * 4), penalized.network_.torso.model
+    batch = np.float32([[3, -2]] * 4)
+    model = penalized.network_.torso.model
     model(batch)
     assert penalized.loss_ - plain.loss_ == pytest.approx(float(ops.convert_to_numpy(sum(model.losses))), rel=1e-3)
 

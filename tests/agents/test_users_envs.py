@@ -30,7 +30,8 @@ from tests.support import QUICK, Altered, Clock, Sampled, assert_same_state, col
 @pytest.mark.slow
 def test_any_spaces_train_act_and_save(make):
     fitted(make).save("agent.kh")
-    agent, vector = kerashyper.load("agent.kh"), SyncVectorEnv([make] * 3)
+    agent = kerashyper.load("agent.kh")
+    vector = SyncVectorEnv([make] * 3)
     observation, _ = make().reset(seed=0)
     assert make().action_space.contains(agent.act(observation))
     actions = agent.predict(vector.reset(seed=0)[0])
@@ -112,8 +113,10 @@ def test_no_transition_joins_two_episodes_in_any_autoreset_mode(kind, mode):
     with closing(kind([partial(Clock, 3), partial(Clock, 5, 1000)], autoreset_mode=mode)) as env:
         agent = collector(env, 60, n_step=2, gamma=0.5)
     batch = stored(agent)
-    (episodes, times), (next_episodes, next_times) = batch.observations[0].T, batch.next_observations[0].T
-    lengths, going = np.where(episodes < 1000, 3, 5), batch.discounts > 0
+    (episodes, times) = batch.observations[0].T
+    (next_episodes, next_times) = batch.next_observations[0].T
+    lengths = np.where(episodes < 1000, 3, 5)
+    going = batch.discounts > 0
     assert len(times) == agent.n_steps_
     assert set(agent.history_["return"]) == {6, 15}
     assert (times < lengths).all()
@@ -127,7 +130,8 @@ def test_no_transition_joins_two_episodes_in_any_autoreset_mode(kind, mode):
 @pytest.mark.slow
 def test_each_env_of_a_vector_explores_with_its_own_index(how):
     each_its_own = Preset(resample="reset", patience=0)  # A greedy episode has no index.
-    agent, shared = fitted(gymnasium.make_vec("CartPole-v1", 4, how), 100, preset=each_its_own), []
+    agent = fitted(gymnasium.make_vec("CartPole-v1", 4, how), 100, preset=each_its_own)
+    shared = []
     for _ in range(10):
         lanes = agent.state_.lanes
         samples = [lanes.samples[row].tobytes() for row in np.flatnonzero(lanes.is_live & lanes.has_sample)]
@@ -179,20 +183,22 @@ def test_masks_are_respected_wherever_they_are_given(where, n_envs):
 def test_evaluation_never_steps_the_training_env():
     env = Sampled()
     agent = collector(env, 7)
-    for use in (agent.evaluate, agent.make_env):
-        with pytest.raises(ValueError, match="Pass another as `env=`"):
-            use()
-    assert agent.score(env) == agent.score(Sampled()) == 5
+    assert agent.score() == agent.score(env) == agent.score(Sampled()) == 5
     with pytest.raises(ValueError, match="returned the training env"):
         collector(lambda: env, 0).evaluate()
     assert len(env.actions) == 7
 
 
-def test_wrappers_are_rebuilt_unless_they_have_learnt_something():
+def test_an_instance_s_wrappers_are_copied_with_what_they_have_learnt():
     env = gymnasium.make("CartPole-v1", max_episode_steps=3)
     assert collector(gymnasium.wrappers.TransformReward(env, lambda r: 2 * r), 0).score() == 6
-    with pytest.raises(ValueError, match="cannot be rebuilt"):
-        collector(gymnasium.wrappers.NormalizeObservation(env), 0).evaluate()
+    normalized = gymnasium.wrappers.NormalizeObservation(env)
+    agent = collector(normalized, 30)
+    count = normalized.obs_rms.count
+    copy = agent.make_env()
+    copy.reset()
+    assert copy.obs_rms.count == normalized.obs_rms.count == count > 30
+    assert copy.obs_rms.mean.tolist() == normalized.obs_rms.mean.tolist()
 
 
 def test_an_endless_episode_does_not_hang_evaluation():
@@ -230,12 +236,13 @@ def test_cached_priors_stay_true_as_features_start_to_vary():
     env.reset = lambda **kwargs: (env.env.reset(**kwargs)[0] * [1, 1000, 0], {})
     state = fitted(env, 100).state_
     rows = state.replay.observed_rows()
-    fresh = state.learner.forward("prior", state.replay.observations_at(rows))
+    fresh = state.learner.forward("prior", state.replay.rows.at(rows))
     np.testing.assert_allclose(state.replay.rows["prior"][rows], fresh, atol=1e-4)
 
 
 def test_batches_of_changing_size_compile_only_for_powers_of_two(monkeypatch):
-    agent, sizes = collector(steps=0), set()
+    agent = collector(steps=0)
+    sizes = set()
     forward = agent.state_.learner.forward
     monkeypatch.setattr(agent.state_.learner, "forward", lambda name, x: sizes.add(len(x[0])) or forward(name, x))
     assert [len(agent.predict(np.zeros((size, 4)))) for size in (5, 6, 7, 8, 1029)] == [5, 6, 7, 8, 1029]

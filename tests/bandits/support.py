@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from kerashyper import HyperBandit, LinearHyperBandit
-from kerashyper.archive import flatten
+from kerashyper.runtime.archive import flatten
 
 both = pytest.mark.parametrize("kind", [HyperBandit, LinearHyperBandit])
 
@@ -11,7 +11,8 @@ both = pytest.mark.parametrize("kind", [HyperBandit, LinearHyperBandit])
 def logged(n=40, seed=0):
     """Rounds of a random policy, in which arm a pays feature a plus noise."""
     rng = np.random.default_rng(seed)
-    x, arms = rng.normal(size=(n, 3)), rng.integers(3, size=n)
+    x = rng.normal(size=(n, 3))
+    arms = rng.integers(3, size=n)
     return x, arms, x[np.arange(n), arms] + 0.1 * rng.normal(size=n)
 
 
@@ -32,7 +33,8 @@ def snapshot(bandit):
 
 def regret(bandit, contexts, means, rewards=None, batch=1):
     """Each round's regret, for `means` and `rewards` of shape (rounds, arms)."""
-    rewards, chosen = means if rewards is None else rewards, []
+    rewards = means if rewards is None else rewards
+    chosen = []
     for start in range(0, len(means), batch):
         rows = np.arange(start, min(start + batch, len(means)))
         arms = bandit.act(contexts[rows])

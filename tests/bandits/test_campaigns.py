@@ -13,7 +13,7 @@ from kerashyper import HyperBandit, LinearHyperBandit, load
 from kerashyper.bandits.choice import Chooser
 from kerashyper.bandits.relevance import estimate_penalties
 from recipes.helpers.campaign_peers import NoContext
-from recipes.helpers.campaign_tasks import Campaign, by_nothing, by_segment
+from recipes.tasks.campaigns import Campaign, by_nothing, by_segment
 from tests.bandits.support import both, logged, regret, snapshot
 
 
@@ -49,8 +49,10 @@ def test_means_of_clicks_are_probabilities(kind):
 
 @both
 def test_it_recovers_when_arms_trade_places_and_not_before(kind):
-    rng, rates = np.random.default_rng(0), np.repeat([[0.5, 0.2], [0.2, 0.5]], [2500, 1000], axis=0)
-    contexts, clicks = rng.normal(size=(3500, 2)), rng.random(rates.shape) < rates
+    rng = np.random.default_rng(0)
+    rates = np.repeat([[0.5, 0.2], [0.2, 0.5]], [2500, 1000], axis=0)
+    contexts = rng.normal(size=(3500, 2))
+    clicks = rng.random(rates.shape) < rates
     assert regret(bandit := kind(2, random_state=0), contexts, rates, clicks, batch=50)[-500:].mean() < 0.06
     assert 2500 <= bandit.changes_[0] <= 2800
     stubborn = LinearHyperBandit(2, half_life=math.inf, random_state=0)
@@ -58,9 +60,11 @@ def test_it_recovers_when_arms_trade_places_and_not_before(kind):
 
 
 def test_clicks_that_arrive_before_the_rows_without_one_are_no_change():
-    rng, bandit = np.random.default_rng(0), LinearHyperBandit(2, random_state=0)
+    rng = np.random.default_rng(0)
+    bandit = LinearHyperBandit(2, random_state=0)
     for _ in range(20):
-        arms, clicks = rng.integers(2, size=1000), rng.random(1000) < 0.1
+        arms = rng.integers(2, size=1000)
+        clicks = rng.random(1000) < 0.1
         for rows in (clicks, ~clicks):
             bandit.partial_fit(None, arms[rows], clicks[rows])
         if bandit.n_steps_ == 2000:
@@ -95,7 +99,9 @@ def test_arms_come_and_go_across_a_save(kind):
 
 def test_a_slate_s_propensities_are_how_often_each_arm_is_in_each_position():
     rng = np.random.default_rng(0)
-    chooser, coefficients, allowed = Chooser(3, rng), rng.normal(size=(1, 5, 4)), np.array([[1, 1, 1, 1, 0]]) > 0
+    chooser = Chooser(3, rng)
+    coefficients = rng.normal(size=(1, 5, 4))
+    allowed = np.array([[1, 1, 1, 1, 0]]) > 0
     coefficients[0, 1] = coefficients[0, 0]
     for floor in (0, 0.1):
         chosen = chooser.choose(coefficients.repeat(20_000, 0), allowed.repeat(20_000, 0), 3, floor)
@@ -107,7 +113,8 @@ def test_a_slate_s_propensities_are_how_often_each_arm_is_in_each_position():
 
 @both
 def test_slates_are_learnt_from_the_positions_that_were_seen(kind):
-    bandit, pays = kind(5, random_state=0), np.array([0, 3, 1, 4, 2.0])
+    bandit = kind(5, random_state=0)
+    pays = np.array([0, 3, 1, 4, 2.0])
     for _ in range(10):
         rewards = pays[slates := bandit.act(np.ones((6, 1)), k=3)]
         rewards[::2, 1:] = np.nan
@@ -140,10 +147,12 @@ def test_wide_sparse_features_are_learnt_in_little_memory(kind, n_described):
     kinds = rng.integers(2, size=400)
     contexts = hashed(rng, kinds, 5)
     options = {"arm_features": hashed(rng, np.arange(n_described) % 2, 2)} if n_described else {}
-    bandit, arms = kind(None if options else 2, random_state=0), rng.integers(n_described or 2, size=350)
+    bandit = kind(None if options else 2, random_state=0)
+    arms = rng.integers(n_described or 2, size=350)
     tracemalloc.start()
     bandit.fit(contexts[:350], arms, arms % 2 == kinds[:350], **options)
-    best, peak = bandit.predict(contexts[350:], **options), tracemalloc.get_traced_memory()[1]
+    best = bandit.predict(contexts[350:], **options)
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert np.mean(best % 2 == kinds[350:]) > 0.9
     assert peak < 350e6  # Dense, the contexts alone are 839 MB.
@@ -161,7 +170,8 @@ def test_a_narrow_sparse_matrix_gives_what_the_dense_one_does():
 
 @pytest.mark.parametrize(("n_lost", "n_changes"), [(1, 0), (2, 1)])
 def test_one_batch_of_zeros_is_an_outage_and_a_second_is_a_change(n_lost, n_changes):
-    rng, bandit = np.random.default_rng(0), LinearHyperBandit(3, random_state=0)
+    rng = np.random.default_rng(0)
+    bandit = LinearHyperBandit(3, random_state=0)
     for hour in range(40 + n_lost + 10):
         arms = bandit.act(contexts := rng.normal(size=(200, 2)))
         is_lost = 40 <= hour < 40 + n_lost
@@ -171,7 +181,8 @@ def test_one_batch_of_zeros_is_an_outage_and_a_second_is_a_change(n_lost, n_chan
 
 def campaign(bandit, hours, level=lambda hour: 1, batch=200, reloads_at=None):
     """Each hour's regret, where the rates of four arms depend on the context and are multiplied by `level`."""
-    rng, regrets = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    regrets = []
     slopes = rng.normal(0, 0.08, (3, 4))
     for hour in range(hours):
         if hour == reloads_at:
@@ -205,7 +216,8 @@ def test_a_daily_cycle_soon_stops_counting_as_a_change():
 
 
 def test_an_arm_that_gets_better_is_learnt_again_and_the_others_are_not():
-    rng, bandit = np.random.default_rng(0), LinearHyperBandit(6, random_state=0)
+    rng = np.random.default_rng(0)
+    bandit = LinearHyperBandit(6, random_state=0)
     for hour in range(110):
         arms = rng.integers(6, size=300)
         bandit.partial_fit(None, arms, rng.random(300) < 0.1 + 0.05 * arms + 0.4 * (arms == 0) * (hour >= 100))
@@ -216,7 +228,9 @@ def test_an_arm_that_gets_better_is_learnt_again_and_the_others_are_not():
 
 def test_rows_that_wait_are_in_every_report_and_in_the_file():
     rng = np.random.default_rng(0)
-    contexts, arms, rewards = rng.normal(size=(1005, 3)), rng.integers(2, size=1005), rng.normal(size=1005)
+    contexts = rng.normal(size=(1005, 3))
+    arms = rng.integers(2, size=1005)
+    rewards = rng.normal(size=1005)
     bandit = LinearHyperBandit(2, random_state=0).fit(contexts[:1000], arms[:1000], rewards[:1000])
     for row in range(1000, 1005):
         bandit.partial_fit(contexts[[row]], arms[[row]], rewards[[row]])

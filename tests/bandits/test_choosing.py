@@ -26,7 +26,8 @@ def test_only_arms_on_offer_come_back(kind):
 @both
 @pytest.mark.parametrize("means", [[0.0, 1.0, 0.0], [1.0, 1.0, 0.0]], ids=["one best", "two equal"])
 def test_propensities_are_how_often_act_picks_each_arm(kind, means):
-    arms, noise = np.arange(300) % 3, np.repeat(np.random.default_rng(0).normal(0, 0.3, 100), 3)
+    arms = np.arange(300) % 3
+    noise = np.repeat(np.random.default_rng(0).normal(0, 0.3, 100), 3)
     bandit = kind(3, random_state=0).fit(np.ones((300, 3)), arms, np.take(means, arms) + noise)
     chances = bandit.predict_proba(np.ones((1, 3)))[0]
     assert chances @ means > 0.99
@@ -39,7 +40,8 @@ def test_propensities_are_how_often_act_picks_each_arm(kind, means):
 def test_chances_are_those_of_a_gaussian_index_and_ties_are_shared():
     chooser = Chooser(2, np.random.default_rng(0))
     # The first arm wins when 1 + 3 ξ₁ > 4 ξ₂, and the other two are the same arm.
-    coefficients, allowed = np.array([[[1.0, 3, 0], [0, 0, 4], [0, 0, 4]]]), np.ones((1, 3), bool)
+    coefficients = np.array([[[1.0, 3, 0], [0, 0, 4], [0, 0, 4]]])
+    allowed = np.ones((1, 3), bool)
     expected = [norm.cdf(1 / 5), norm.sf(1 / 5) / 2, norm.sf(1 / 5) / 2]
     np.testing.assert_allclose(chooser.chances(coefficients, allowed)[0], expected, atol=0.015)
     chosen = chooser.choose(coefficients.repeat(9000, axis=0), allowed.repeat(9000, axis=0))

@@ -35,7 +35,8 @@ def test_before_any_data_act_is_uniform_and_the_rest_is_refused(kind):
         with pytest.raises(NotFittedError):
             use()
     assert not os.listdir()
-    arms, propensities = bandit.act(np.ones((3000, 2)), available=["c", "a"]), bandit.predict_proba([[1, 1]])
+    arms = bandit.act(np.ones((3000, 2)), available=["c", "a"])
+    propensities = bandit.predict_proba([[1, 1]])
     assert set(arms) == {"a", "c"}
     assert np.mean(arms == "a") == pytest.approx(0.5, abs=0.03)
     np.testing.assert_allclose(propensities, [[1 / 3] * 3])
@@ -51,7 +52,9 @@ def test_batches_saving_and_choosing_do_not_change_the_course_of_learning(kind):
     meddled.act(9 * x)
     for row in range(25):
         meddled.partial_fit(x[row : row + 1], arms[row : row + 1], rewards[row : row + 1])
-    meddled.act(x), meddled.predict_proba(x), meddled.save("bandit.kh")
+    meddled.act(x)
+    meddled.predict_proba(x)
+    meddled.save("bandit.kh")
     loaded = kerashyper.load("bandit.kh")
     assert (type(loaded), loaded.get_params(), snapshot(loaded)) == (kind, meddled.get_params(), snapshot(meddled))
     loaded.partial_fit(x[25:], arms[25:], rewards[25:])
@@ -89,7 +92,8 @@ def test_set_params_reaches_a_bandit_in_use_or_says_why_not(kind):
 def test_a_refused_batch_changes_nothing(kind):
     frame, arms, rewards = visitors(6)
     bandit = kind(["a", "b", "c"], random_state=0).fit(frame, arms, rewards)
-    before, frame = snapshot(bandit), frame.assign(town="unseen")
+    before = snapshot(bandit)
+    frame = frame.assign(town="unseen")
     faults = {
         "reward in row 5 is nan": (frame, arms, [1, 1, 1, 1, 1, np.nan]),
         "reward in row 1 is None": (frame, arms, [1, None, 1, 1, 1, 1]),
@@ -121,7 +125,8 @@ def test_ctrl_c_leaves_a_whole_number_of_rows_learnt(kind, monkeypatch):
 
 
 def test_threads_lose_no_reward(kind):
-    bandit, (x, _, _) = kind(3, random_state=0), logged(100)
+    bandit = kind(3, random_state=0)
+    (x, _, _) = logged(100)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda row: bandit.partial_fit([row], bandit.act([row]), [row[0]]), x))
     assert bandit.n_steps_ == 100

@@ -26,7 +26,9 @@ def test_frames_in_any_column_order_teach_the_same_as_clean_arrays(kind):
 def test_categories_may_first_appear_at_any_time(kind):
     frame, arms, rewards = visitors(300)
     order = np.argsort(frame["town"].to_numpy() == "c", kind="stable")
-    frame, arms, rewards = frame.iloc[order], arms[order], rewards.iloc[order]
+    frame = frame.iloc[order]
+    arms = arms[order]
+    rewards = rewards.iloc[order]
     whole, in_parts = (kind(list("abc"), random_state=0) for _ in range(2))
     whole.fit(frame, arms, rewards)
     in_parts.act(frame[::-1])
@@ -107,8 +109,10 @@ def test_limits_are_refused_before_anything_is_learnt():
 @both
 def test_arms_with_features_are_chosen_by_context_and_may_be_new(kind):
     rng = np.random.default_rng(0)
-    tastes, offers = rng.normal(size=(700, 2)), rng.normal(size=(700, 6, 2))
-    values, bandit = np.einsum("ni,nai->na", tastes, offers), kind(random_state=0)
+    tastes = rng.normal(size=(700, 2))
+    offers = rng.normal(size=(700, 6, 2))
+    values = np.einsum("ni,nai->na", tastes, offers)
+    bandit = kind(random_state=0)
     for rows in np.arange(600).reshape(-1, 40):
         arms = bandit.act(tastes[rows], arm_features=offers[rows])
         bandit.partial_fit(tastes[rows], arms, values[rows, arms], arm_features=offers[rows])

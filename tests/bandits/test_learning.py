@@ -8,7 +8,8 @@ from sklearn.datasets import load_wine
 
 import kerashyper
 from kerashyper import HyperBandit, LinearHyperBandit
-from kerashyper.bandits.scales import ContextScaler, RewardScaler
+from kerashyper.scaling.contexts import ContextScaler
+from kerashyper.scaling.values import RewardScaler
 from tests.bandits.support import both, logged, regret, snapshot, visitors
 from tests.support import run_python
 
@@ -46,7 +47,8 @@ def test_the_network_is_unsure_of_an_arm_that_it_has_not_tried():
 
 
 def test_the_replay_is_bounded_so_old_rewards_are_forgotten():
-    bandit, x = HyperBandit(3, buffer_size=30, half_life=np.inf, random_state=0), np.ones((150, 3))
+    bandit = HyperBandit(3, buffer_size=30, half_life=np.inf, random_state=0)
+    x = np.ones((150, 3))
     arms = np.arange(150) % 3
     size = sum(map(len, snapshot(bandit.fit(x, arms, arms == 0))[1].values()))
     assert bandit.partial_fit(x, arms, arms == 2).predict(x[:1]) == [2]
@@ -110,7 +112,8 @@ def test_ids_reach_an_embedding_unscaled():
     def torso(shape):
         return keras.Sequential([keras.Input(shape), keras.layers.Embedding(100, 8), keras.layers.Flatten()])
 
-    ids, arms = np.tile([[90], [91]], (60, 1)), np.arange(120) // 2 % 2
+    ids = np.tile([[90], [91]], (60, 1))
+    arms = np.arange(120) // 2 % 2
     bandit = HyperBandit(2, torso=torso, learning_rate=0.02, random_state=0).fit(ids, arms, arms == ids[:, 0] - 90)
     assert bandit.predict([[90], [91]]).tolist() == [0, 1]
 
@@ -121,7 +124,8 @@ def test_what_a_torso_cannot_do_is_said():
 
     frame, arms, rewards = visitors(9)
     bandit = HyperBandit(list("abc"), torso=torso, random_state=0)
-    bandit.act(frame), bandit.save("bandit.kh")
+    bandit.act(frame)
+    bandit.save("bandit.kh")
     with pytest.raises(ValueError, match="Column 'town' of `contexts` has the new category 'd'"):
         bandit.partial_fit(frame.assign(town="d"), arms, rewards)
     with pytest.raises(ValueError, match="without running code"):

@@ -36,8 +36,10 @@ def test_the_spread_is_the_exact_posteriors():
 def test_any_order_batches_and_units_give_scikit_learns_ridge(seed, n_batches, intercept):
     rng = np.random.default_rng(seed)
     x = rng.standard_t(3, (80, 16)) * 10.0 ** rng.integers(-6, 7, 16)
-    x[:, 0], x[:, 1] = rng.random(80) < 0.1, 1.7e9 * intercept + 100 * rng.random(80)
-    arms, rewards = rng.integers(2, size=80), rng.normal(size=80)
+    x[:, 0] = rng.random(80) < 0.1
+    x[:, 1] = 1.7e9 * intercept + 100 * rng.random(80)
+    arms = rng.integers(2, size=80)
+    rewards = rng.normal(size=80)
     bandit = LinearHyperBandit(2, l2=3, fit_intercept=intercept)
     for rows in np.array_split(rng.permutation(80), n_batches):
         bandit.partial_fit(x[rows], arms[rows], rewards[rows])

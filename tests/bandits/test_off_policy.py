@@ -71,7 +71,8 @@ def test_a_faulty_log_or_policy_is_refused(policy, propensities, message):
 
 
 def test_an_arm_with_no_click_in_300_rows_may_still_have_one_in_a_hundred():
-    arms, clicks = np.arange(600) % 2, np.arange(600) == 1
+    arms = np.arange(600) % 2
+    clicks = np.arange(600) == 1
     estimate = estimate_value(0, None, arms, clicks, [0.5] * 600, method="ips")
     assert estimate[:3] == (0, 0, pytest.approx(np.log(20) / 300))
     with pytest.warns(UserWarning, match="Every reward in the log is 0"):

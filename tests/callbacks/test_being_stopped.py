@@ -21,7 +21,7 @@ from tests.support import Altered, Clock, assert_same_state, collector
 
 TERMINATED = """
 import os, signal, sys, time
-from kerashyper import interruptions
+from kerashyper.runtime import interruptions
 from kerashyper.callbacks import Checkpoint, MLflowLogger
 from tests.support import Altered, Clock, collector
 
@@ -93,7 +93,8 @@ def test_sigterm_stops_a_sweep_with_its_trials_saved_and_not_failed(whom):
 
 
 def test_a_failed_best_model_or_evaluation_warns_and_the_next_best_is_saved(monkeypatch):
-    scores, save = iter([1, 9, None, 5]), HyperFQI.save
+    scores = iter([1, 9, None, 5])
+    save = HyperFQI.save
 
     def save_unless_full(agent, *arguments, **options):
         if agent.n_steps_ == 20:

@@ -62,7 +62,7 @@ def test_evaluation_keeps_the_best_across_a_resume_and_stops_at_its_threshold(mo
 
 def test_a_callback_that_cannot_work_fails_before_training(tmp_path):
     for callback, message in [
-        (Evaluation(), "cannot be rebuilt"),
+        (Evaluation("Pendulum-v1"), "observation_space"),
         (Checkpoint(tmp_path), "folder"),
         (print, "instance"),
     ]:

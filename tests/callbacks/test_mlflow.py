@@ -12,9 +12,10 @@ import pytest
 from mlflow import MlflowClient
 
 from kerashyper import HyperFQI, backend, load
-from kerashyper.callbacks import Callback, Evaluation, MLflowLogger, mlflow_logger, mlflow_store
-from kerashyper.callbacks.outbox import Outbox
+from kerashyper.callbacks import Callback, Evaluation, MLflowLogger, mlflow_logger
 from kerashyper.experiments import Sweep, read_curves
+from kerashyper.tracking import mlflow_store
+from kerashyper.tracking.outbox import Outbox
 from recipes.helpers.servers import TrackingServer
 from tests.support import Clock, collector, fitted, run_python
 
@@ -46,7 +47,8 @@ def test_a_run_has_settings_versions_curves_and_the_agent(uri):
 
 
 def test_a_resumed_agent_goes_on_in_its_run_and_logs_no_step_twice(uri):
-    first, second = MLflowLogger(tracking_uri=uri), MLflowLogger(tracking_uri=uri)
+    first = MLflowLogger(tracking_uri=uri)
+    second = MLflowLogger(tracking_uri=uri)
     agent = collector(Clock(2), 10, callbacks=[first])
     agent.save("checkpoint.kh")
     agent.partial_fit(steps=6, callbacks=[first], verbose=False)
@@ -127,7 +129,8 @@ def test_a_bad_name_loses_nothing_else(uri):
 
 
 def failing_once(monkeypatch, method, at=1):
-    real, calls = getattr(MlflowClient, method), []
+    real = getattr(MlflowClient, method)
+    calls = []
 
     def call(*arguments, **options):
         calls.append(1)
@@ -153,7 +156,8 @@ def test_one_failure_of_any_call_loses_nothing(uri, method, monkeypatch):
 
 
 def test_training_never_waits_for_a_store_that_hangs(uri, monkeypatch):
-    is_over, log_batch = threading.Event(), MlflowClient.log_batch
+    is_over = threading.Event()
+    log_batch = MlflowClient.log_batch
 
     class Hang(Callback):
         def on_step(self, agent):
@@ -170,7 +174,8 @@ def test_a_sweep_outlasts_a_failure_and_keeps_out_of_the_run_that_it_was_started
     client = mlflow_store.open_client(uri)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     monkeypatch.setenv("MLFLOW_RUN_ID", outer := client.create_run("0").info.run_id)
-    failing_once(monkeypatch, "create_run", at=2), failing_once(monkeypatch, "set_terminated", at=4)
+    failing_once(monkeypatch, "create_run", at=2)
+    failing_once(monkeypatch, "set_terminated", at=4)
     sweep = Sweep("flaky", {"a": HyperFQI(learning_starts=99)}, {"clock": Clock}, seeds=2, steps=8)
     with ThreadPoolExecutor(1) as executor:
         trials = sweep.run(executor, verbose=False)
@@ -183,7 +188,8 @@ def test_the_run_and_the_experiment_that_mlflow_has_been_given_are_used(uri, mon
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "0")
     monkeypatch.setattr(mlflow.tracking.fluent, "_active_experiment_id", None)
-    client, mine = mlflow_store.open_client(uri), mlflow.set_experiment("mine")
+    client = mlflow_store.open_client(uri)
+    mine = mlflow.set_experiment("mine")
     for name, expected in ((None, "mine"), ("named", "named")):
         collector(Clock(2), 2, callbacks=[logger := MLflowLogger(name)])
         assert client.get_experiment(client.get_run(logger.run_id).info.experiment_id).name == expected
@@ -236,7 +242,7 @@ def test_a_run_that_ends_while_the_server_answers_503_is_kept_until_it_is_back(u
 
 RACE = """
 import multiprocessing, sys
-from kerashyper.callbacks import mlflow_store
+from kerashyper.tracking import mlflow_store
 assert "mlflow" not in sys.modules
 import mlflow.store.tracking.sqlalchemy_store
 

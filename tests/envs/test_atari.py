@@ -4,6 +4,7 @@ import pytest
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, MaxAndSkipObservation, TimeLimit
 
 from kerashyper import HyperFQI
+from kerashyper.envs.atari import SmallGrey
 from kerashyper.envs.source import EnvSource
 from tests.support import collector, stored
 
@@ -31,7 +32,7 @@ def test_every_spelling_moves_four_frames_a_step(make, sticky):
     assert ale.getEpisodeFrameNumber() - before == 40
     assert agent.observation_space_.shape == agent.make_env().reset()[0].shape == (4, 84, 84)
     assert agent.settings_.sticky_actions == sticky
-    assert agent.state_.replay.n_rows == 14
+    assert agent.state_.replay.rows.n_used == 14
 
 
 def test_an_instance_gives_the_frames_of_its_id_and_is_left_as_it_was():
@@ -44,7 +45,8 @@ def test_an_instance_gives_the_frames_of_its_id_and_is_left_as_it_was():
 
 def test_a_lost_life_stops_the_bootstrap_but_not_the_game_and_only_learning_clips_rewards():
     agent = collector("ALE/Alien-v5", steps=1100, n_step=1, preset="paper")
-    (length, *_), (score, *_) = agent.history_["length"], agent.history_["return"]
+    (length, *_) = agent.history_["length"]
+    (score, *_) = agent.history_["return"]
     batch = stored(agent)
     assert (batch.discounts[:length] == 0).sum() == 3
     assert batch.returns.max() == 1
@@ -64,7 +66,7 @@ def test_fire_starts_the_game():
 
 def test_ales_vector_env_shares_frames_and_gives_a_single_env_to_evaluate_in():
     agent = collector(gymnasium.make_vec("ALE/Pong-v5", 2, reward_clipping=False), steps=40)
-    assert agent.state_.replay.n_rows <= 40 + 2 * 4
+    assert agent.state_.replay.rows.n_used <= 40 + 2 * 4
     assert agent.settings_.clip_rewards
     assert agent.make_env().reset()[0].shape == (4, 84, 84)
 
@@ -74,3 +76,19 @@ def test_raw_vector_env_and_oversized_replay_are_refused():
         HyperFQI(gymnasium.make_vec("ALE/Pong-v5", 1, vectorization_mode="sync")).fit()
     with pytest.raises(ValueError, match=r"needs 2,\d\d\d\.\d GB"):
         HyperFQI("ALE/Pong-v5", buffer_size=10**9).fit()
+
+
+@pytest.mark.parametrize("game", ["Breakout", "Alien"])
+def test_frames_are_those_of_gymnasium_s_preprocessing_but_for_rounding(game):
+    ours = SmallGrey(gymnasium.make(f"{game}NoFrameskip-v4"), 30, 4)
+    theirs = AtariPreprocessing(gymnasium.make(f"{game}NoFrameskip-v4"))
+    pairs = [[env.reset(seed=0)[0] for env in (ours, theirs)]]
+    pairs += [[env.step(step % 4)[0] for env in (ours, theirs)] for step in range(60)]
+    differences = np.abs(np.diff(np.array(pairs, int), axis=1))
+    assert differences.max() <= 1
+    assert differences.mean() < 0.02
+
+
+def test_a_frame_limit_of_zero_is_no_limit():
+    agent = collector("ALE/Pong-v5", 100, env_kwargs={"max_num_frames_per_episode": 0})
+    assert (agent.settings_.emulators, agent.n_episodes_) == (16, 0)

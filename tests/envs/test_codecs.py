@@ -5,9 +5,9 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
-from kerashyper.envs.actions import ActionCodec
-from kerashyper.envs.observations import ObservationCodec
-from kerashyper.envs.space_config import space_from_config, space_to_config
+from kerashyper.spaces.actions import ActionCodec
+from kerashyper.spaces.config import space_from_config, space_to_config
+from kerashyper.spaces.observations import ObservationCodec
 
 NESTED = spaces.Dict(
     a=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary(2)]),
@@ -129,9 +129,11 @@ def test_a_halved_picture_has_the_rounded_mean_of_each_block(channels_first):
 def test_a_vector_envs_batch_is_encoded_as_its_observations_are_and_unread_ones_may_be_anything():
     parts = {"at": spaces.Box(-1, 1, (2, 2)), "kind": spaces.Discrete(3, start=2), "keys": spaces.MultiDiscrete([2, 3])}
     space = spaces.Dict(parts | {"view": spaces.Box(0, 255, (2, 6, 6, 3), np.uint8)})
-    codec, batch = ObservationCodec(space), batch_space(space, 4).sample()
+    codec = ObservationCodec(space)
+    batch = batch_space(space, 4).sample()
     rows = codec.split(batch)
-    batch["at"][1], batch["kind"][1] = np.nan, 9
+    batch["at"][1] = np.nan
+    batch["kind"][1] = 9
     places = np.array([0, 2, 3])
     for found, each in zip(
         codec.encode_batch(batch, places), codec.encode_each([rows[at] for at in places]), strict=True

@@ -27,7 +27,8 @@ def test_exactly_one_plan_finds_the_treasure():
 
 
 def test_the_map_depends_on_the_mapping_seed_alone():
-    first, second = DeepSea(mapping_seed=1), DeepSea(mapping_seed=1)
+    first = DeepSea(mapping_seed=1)
+    second = DeepSea(mapping_seed=1)
     second.reset(seed=99)
     np.testing.assert_array_equal(first.right_action, second.right_action)
     assert (first.right_action != DeepSea(mapping_seed=2).right_action).mean() > 0.4

@@ -18,14 +18,16 @@ def test_the_frames_are_those_of_a_single_env_from_the_first_step_of_each_game()
     game = gymnasium.make("ALE/Qbert-v5", frameskip=1, repeat_action_probability=0, obs_type="grayscale")
     single = FrameStackObservation(AtariPreprocessing(game, noop_max=0), 4)
     np.testing.assert_array_equal(games.reset(seed=0)[0][0], single.reset(seed=0)[0])
-    ended, n_games = False, 0
+    ended = False
+    n_games = 0
     for action in np.random.default_rng(0).integers(6, size=30):
         games.send(np.array([action]))
         (stack,), _, _, (truncated,), _ = games.step(None)
         expected = single.reset()[0] if ended else single.step(action)[0]
         # The two pool different frames in a step that the time limit cuts short.
         np.testing.assert_array_equal(stack[: 4 - truncated], expected[: 4 - truncated])
-        ended, n_games = truncated, n_games + truncated
+        ended = truncated
+        n_games = n_games + truncated
     assert n_games == 2
 
 
@@ -43,7 +45,7 @@ def test_callbacks_see_every_step_and_games_are_whole():
     assert len(set(agent.history_["step"])) == 8
     batch = stored(agent)
     np.testing.assert_array_equal(batch.observations[0][:, 1:], batch.next_observations[0][:, :-1])
-    assert agent.state_.replay.n_rows == 452 + 12  # A group's steps are stored together.
+    assert agent.state_.replay.rows.n_used == 452 + 12  # A group's steps are stored together.
     assert isinstance(agent.make_env(), gymnasium.Env)
 
 
@@ -58,7 +60,8 @@ def test_scores_are_true_and_a_lost_life_ends_only_the_return():
 
 @pytest.mark.slow
 def test_training_in_pieces_is_training_at_once_and_goes_on_after_an_error_or_a_load():
-    whole, pieces = fitted("ALE/Pong-v5", 70, **SHORT), fitted("ALE/Pong-v5", 33, **SHORT)
+    whole = fitted("ALE/Pong-v5", 70, **SHORT)
+    pieces = fitted("ALE/Pong-v5", 33, **SHORT)
     for steps in (1, 4, 32):
         pieces.partial_fit(steps=steps, verbose=False)
     assert_same_state(whole, pieces)
@@ -79,7 +82,8 @@ def test_what_the_emulators_cannot_do_is_played_in_one_env(options):
 
 @pytest.mark.slow
 def test_sticky_actions_and_the_action_space_reach_the_emulators(monkeypatch):
-    given, make = [], Games.__init__
+    given = []
+    make = Games.__init__
     monkeypatch.setattr(Games, "__init__", lambda self, **options: given.append(options) or make(self, **options))
     for name, options in (("ALE/Pong-v5", {"full_action_space": True}), ("PongNoFrameskip-v4", {})):
         collector(name, 40, env_kwargs=options, preset=Preset(emulators=2))

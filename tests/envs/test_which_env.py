@@ -1,6 +1,8 @@
 """Scores come from the env that was trained on, or the agent asks for one."""
 
 import enum
+import multiprocessing
+import threading
 import warnings
 from contextlib import closing
 from dataclasses import dataclass
@@ -8,6 +10,7 @@ from functools import partial
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium import spaces
 from gymnasium.utils import EzPickle
@@ -16,9 +19,10 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from kerashyper import HyperFQI, export, load
 from kerashyper.envs import atari
+from kerashyper.envs.registered import Origin
 from tests.agents.test_users_envs import Forbidding
 from tests.envs.test_atari import preprocessed
-from tests.support import Clock, assert_same_state, collector, stored
+from tests.support import TAXI, Clock, assert_same_state, collector, stored
 
 
 @dataclass
@@ -30,10 +34,15 @@ class Rules:
 class Shop(gymnasium.Env):
     """One step, which pays what its settings say."""
 
-    observation_space, action_space, bonus = spaces.Discrete(1), spaces.Discrete(2), 0.0
+    observation_space = spaces.Discrete(1)
+    action_space = spaces.Discrete(2)
+    bonus = 0.0
 
     def __init__(self, **arguments):
-        self.arguments, self.rules, self.prices, self.sold = arguments, Rules(), np.zeros(3), None
+        self.arguments = arguments
+        self.rules = Rules()
+        self.prices = np.zeros(3)
+        self.sold = None
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -59,17 +68,18 @@ gymnasium.register("tests/Simulator-v0", Simulator)
 
 
 @pytest.mark.parametrize(
-    ("alter", "name"),
+    "alter",
     [
-        (lambda env: setattr(env.rules, "prize", 5.0), "Shop.rules.prize"),
-        (lambda env: env.prices.fill(4 / 3), "Shop.prices"),
-        (lambda env: setattr(env, "bonus", 4.0), "Shop.bonus"),
-        (lambda env: setattr(env, "pay", lambda: 5.0), "Shop.pay"),
+        lambda env: setattr(env.rules, "prize", 5.0),
+        lambda env: env.prices.fill(4 / 3),
+        lambda env: setattr(env, "bonus", 4.0),
+        lambda env: setattr(env, "pay", lambda: 5.0),
     ],
 )
+@pytest.mark.parametrize("name", ["Shop", "Simulator"])
 @pytest.mark.parametrize("when", ["before", "between"])
-def test_an_altered_instance_is_never_taken_for_its_spec(alter, name, when):
-    env = gymnasium.make("tests/Shop-v0")
+def test_an_altered_instance_is_scored_as_it_is_and_never_saved_as_its_id(alter, name, when):
+    env = gymnasium.make(f"tests/{name}-v0")
     if when == "before":
         alter(env.unwrapped)
     agent = collector(env, 3)
@@ -77,39 +87,73 @@ def test_an_altered_instance_is_never_taken_for_its_spec(alter, name, when):
         assert agent.score() == 1
         alter(env.unwrapped)
         agent.partial_fit(steps=3, verbose=False)
-    with pytest.raises(ValueError, match=f"its {name} is not.*`env=`"):
-        agent.score()
-    assert agent.score(env) == pytest.approx(5)
+    visits = env.unwrapped.rules.visits
+    assert [agent.score(), agent.score(env)] == pytest.approx([5, 5])
+    assert env.unwrapped.rules.visits == visits
     agent.save("agent.kh")
     with pytest.raises(ValueError, match="`env=`"):
         load("agent.kh").score()
 
 
-def test_a_copy_that_would_lose_the_change_is_refused():
-    (env := gymnasium.make("tests/Simulator-v0")).unwrapped.bonus = 4.0
-    with pytest.raises(ValueError, match=r"would lose its Simulator\.bonus"):
-        collector(env, 3).score(env)
+def test_the_training_instance_is_scored_with_what_was_set_after_training():
+    env = gymnasium.make("tests/Shop-v0")
+    agent = collector(env, 3)
+    env.unwrapped.bonus = 4.0
+    assert (agent.score(), agent.score(env)) == (1, 5)
 
 
-@pytest.mark.parametrize("name", ["tests/Shop-v0", "CartPole-v1", "Taxi-v4", "Blackjack-v1", "Acrobot-v1"])
-def test_an_instance_that_has_only_been_played_is_rebuilt(name):
+def test_training_on_an_instance_makes_no_second_env(monkeypatch):
+    env = gymnasium.make("tests/Shop-v0")
+    monkeypatch.setattr(Shop, "__init__", lambda *_, **__: pytest.fail("Another env was made."))
+    assert collector(env, 3).n_episodes_ == 3
+
+
+@pytest.mark.parametrize("make", [threading.Lock, multiprocessing.Pipe])
+def test_an_instance_that_cannot_be_copied_trains_and_asks_for_an_env_to_score(make):
+    env = Shop(handle=make())
+    agent = collector(env, 3)
+    with pytest.raises(ValueError, match=r"cannot be copied.*`env=`"):
+        agent.score()
+    assert agent.score(Shop()) == 1
+
+
+def test_an_instance_with_no_spec_and_wrappers_of_its_own_is_scored():
+    env = gymnasium.wrappers.TransformReward(Shop(), lambda reward: 3 * reward)
+    assert collector(env, 3).score() == 3
+
+
+@pytest.mark.parametrize("name", ["tests/Shop-v0", "tests/Simulator-v0", "CartPole-v1", TAXI, "Blackjack-v1"])
+def test_an_instance_is_saved_as_its_id_only_if_it_was_new(name):
     env = gymnasium.make(name)
-    env.unwrapped.note = "mine"
-    collector(env, 70)
-    for steps in (0, 30):
-        agent = collector(env, steps)
+    env.action_space.sample()
+    for saved_as in (name, None):
+        agent = collector(env, 30)
         assert agent.make_env().spec.id == name
         agent.save("agent.kh")
-        assert load("agent.kh").env == name
+        assert load("agent.kh").env == saved_as
 
 
 @pytest.mark.parametrize("how", ["sync", "async", "vector_entry_point"])
-def test_an_altered_vector_env_is_never_taken_for_its_spec(how):
+def test_a_vector_env_is_scored_as_one_env_unless_it_has_been_altered(how):
     with closing(gymnasium.make_vec("CartPole-v1", 2, how)) as env:
-        assert collector(env, 50).make_env().spec.id == "CartPole-v1"
+        assert collector(env, 50).make_env().unwrapped.gravity == 9.8
+    with closing(gymnasium.make_vec("CartPole-v1", 2, how)) as env:
         env.set_attr("gravity", [9.8, 1.0]) if hasattr(env, "set_attr") else setattr(env, "gravity", 1.0)
-        with pytest.raises(ValueError, match=r"gravity is not"):
-            collector(env, 50).score()
+        agent = collector(env, 50)
+        copy = agent.make_env()
+        assert (copy.get_attr("gravity") if hasattr(env, "set_attr") else (9.8, copy.gravity)) == (9.8, 1.0)
+        assert len(agent.evaluate(episodes=3)) == 3
+
+
+@pytest.mark.slow
+def test_a_copy_of_an_atari_game_that_has_been_trained_on_skips_as_many_frames():
+    env = gymnasium.make("ALE/Pong-v5")
+    assert Origin(env).registered.id == "ALE/Pong-v5"
+    env.reset(seed=0)
+    copy = collector(env, 4).make_env()
+    before = copy.reset(seed=0)[1]["episode_frame_number"]
+    assert copy.unwrapped.ale is not env.unwrapped.ale
+    assert copy.step(0)[4]["episode_frame_number"] == before + 4
 
 
 def test_a_functions_vector_of_unlike_envs_is_evaluated_whole():
@@ -210,7 +254,7 @@ def test_a_game_with_no_no_op_trains(preset):
 def test_an_agent_that_never_serves_does_not_idle_to_the_frame_limit(n_envs, monkeypatch):
     n_steps = []
     monkeypatch.setattr(atari, "IDLE_STEPS", 100)
-    monkeypatch.setattr("kerashyper.agents.neural.run.NeuralRun.greedy", lambda *_: n_steps.append(1) or 0)
+    monkeypatch.setattr("kerashyper.agents.neural.policy.NeuralPolicy.greedy", lambda *_: n_steps.append(1) or 0)
     env = gymnasium.make_vec("ALE/Breakout-v5", n_envs, reward_clipping=False) if n_envs else None
     with pytest.warns(UserWarning, match="stopped playing"):
         assert len(collector("ALE/Breakout-v5", 0).evaluate(env, episodes=3)) == 3
@@ -237,3 +281,33 @@ def test_ales_own_preprocessing_holds_in_evaluation(options, frames, depth):
 def test_ales_options_that_break_up_games_are_refused_by_name(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         HyperFQI(gymnasium.make_vec("ALE/Pong-v5", 2, **options)).fit()
+
+
+class Prices(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 9, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, table):
+        self.table = table
+
+    def reset(self, *, seed=None, options=None):
+        return self.table.iloc[0].to_numpy("float32")[:1], {}
+
+    def step(self, action):
+        return self.table[["price"]].loc["b"].to_numpy("float32"), self.table["price"].sum(), True, False, {}
+
+
+def test_an_env_that_only_reads_its_table_or_whose_table_was_changed_is_scored(monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Prices-v0", gymnasium.envs.registration.EnvSpec("Prices-v0", Prices))
+    table = pd.DataFrame({"price": [1.0, 2.0], "stock": [3, 4]}, index=["a", "b"])
+    assert collector(gymnasium.make("Prices-v0", table=table), 10).score(episodes=1) == 3
+    changed = gymnasium.make("Prices-v0", table=table)
+    changed.unwrapped.table = table * 2
+    assert collector(changed, 10).score(episodes=1) == 6
+
+
+def test_an_env_for_several_agents_is_named_as_such():
+    env = type("Parallel", (), {"possible_agents": ["left", "right"]})
+    for given in (env(), env):
+        with pytest.raises(TypeError, match="PettingZoo"):
+            collector(given)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,3 +62,18 @@ def test_names_stay_text_in_tables_and_figures(tmp_path):
     Comparison(trials(["=1+1", r"_cost $\nonsense$"])).write(tmp_path)
     assert pd.read_csv(tmp_path / "by_env.csv").agent[:2].tolist() == ["'=1+1", r"_cost $\nonsense$"]
     assert (tmp_path / "profiles.png").exists()
+
+
+def test_each_env_has_an_interval_and_a_latex_table_keeps_names_as_text():
+    rows = [("a_1", r"50% \input{x}", score) for score in (1.0, 2.0, 3.0)] + [("b", "[other]", 1234.5)]
+    trials = pd.DataFrame(rows, columns=["agent", "env", "score"]).assign(seed=range(4))
+    by_env = Comparison(trials).write("report", figure_format="pdf")["by_env"]
+    # Student's t for two degrees of freedom is 4.303, and the standard error is 1 / √3.
+    np.testing.assert_allclose(by_env[["low", "high"]], [[-0.484, 4.484], [np.nan, np.nan]], atol=1e-3)
+    assert Path("report/seeds.pdf").read_bytes().startswith(b"%PDF")
+    assert Path("report/by_env.tex").read_text().splitlines()[2:6] == [
+        r" & a\_1 & b \\",
+        r"\midrule",
+        r"50\% \textbackslash{}input\{x\} & $2.0 \pm 2.5$ & -- \\",
+        r"{[}other] & -- & $1234$ \\",
+    ]

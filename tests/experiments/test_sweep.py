@@ -132,7 +132,8 @@ def test_a_bad_sweep_is_refused_before_anything_is_written(sweep, change, messag
 
 
 def test_a_trial_that_raises_or_a_worker_that_dies_costs_that_trial_alone(sweep, uri):
-    sweep.envs = faulty("kill", "raise") | {"unpicklable": lambda: sea(), "sound": sea}
+    lock = threading.Lock()
+    sweep.envs = faulty("kill", "raise") | {"unpicklable": lambda: lock and sea(), "sound": sea}
     with pytest.warns(UserWarning, match="(?s)3 of 4 trials failed.*worker died.*simulator is gone.*pickle"):
         table = sweep.run(workers=1, verbose=False)
     assert table.state.tolist() == ["failed", "failed", "failed", "finished"]
@@ -146,7 +147,9 @@ def test_a_trial_that_raises_or_a_worker_that_dies_costs_that_trial_alone(sweep,
 
 
 def test_ctrl_c_saves_the_trial_under_way_and_leaves_no_process(sweep, uri):
-    sweep.envs, sweep.seeds, sweep.checkpoint_every = faulty("slow"), 2, 1000
+    sweep.envs = faulty("slow")
+    sweep.seeds = 2
+    sweep.checkpoint_every = 1000
 
     def interrupt(flag):
         deadline = time.monotonic() + 120
@@ -187,7 +190,8 @@ def server(uri):
 def test_on_a_dask_cluster_with_an_mlflow_server_a_killed_workers_trial_resumes(sweep, server):
     from distributed import Client, LocalCluster
 
-    sweep.tracking_uri, sweep.envs = server, faulty("kill once") | {"sound": sea, "unknown": "Unknown-v0"}
+    sweep.tracking_uri = server
+    sweep.envs = faulty("kill once") | {"sound": sea, "unknown": "Unknown-v0"}
     cluster = LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
     with cluster, Client(cluster) as client, pytest.warns(UserWarning, match="1 of 3 trials failed"):
         table = sweep.run(client.get_executor(pure=False), verbose=False)

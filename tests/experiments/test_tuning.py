@@ -39,7 +39,8 @@ def test_it_finds_the_best_resumes_and_scores_on_fresh_seeds():
 
 def test_a_bandit_is_tuned_on_a_log():
     rng = np.random.default_rng(0)
-    x, arms = rng.normal(size=(600, 1)), rng.integers(2, size=600)
+    x = rng.normal(size=(600, 1))
+    arms = rng.integers(2, size=600)
     log = x, arms, (x[:, 0] > 0.5) == arms, np.full(600, 0.5)
     tuned = here(LinearHyperBandit(2, l2=1e9), log, trials=4, seeds=1)
     assert tuned.scores[0] > 0.85 > tuned.trials.value[0]

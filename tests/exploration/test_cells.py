@@ -6,16 +6,19 @@ import pytest
 from gymnasium import spaces
 
 from kerashyper import HyperFQI
-from kerashyper.envs.actions import action_codec
-from kerashyper.envs.seen import Seen
-from recipes.helpers.disguises import disguised
-from recipes.helpers.sparse_tasks import Ball
+from kerashyper.spaces.actions import action_codec
+from kerashyper.spaces.seen import Seen
+from recipes.tasks.disguises import disguised
+from recipes.tasks.sparse import Ball
 
 
 def walked(env, steps, state_of):
     """An explorer that has been laid out on random steps, and the cell and the true state after each."""
-    agent, states, seen = HyperFQI(random_state=0).setup(env.observation_space, env.action_space), [], []
-    run, (observation, _) = agent.state_, env.reset(seed=0)
+    agent = HyperFQI(random_state=0).setup(env.observation_space, env.action_space)
+    states = []
+    seen = []
+    run = agent.state_
+    (observation, _) = env.reset(seed=0)
     env.action_space.seed(0)
     for _ in range(steps):
         states.append(state_of(env.unwrapped))
@@ -23,8 +26,12 @@ def walked(env, steps, state_of):
         after, reward, terminated, truncated, _ = env.step(action := env.action_space.sample())
         agent.observe(observation, action, reward, after, terminated, truncated, learn=False)
         observation = env.reset()[0] if terminated or truncated else after
-    run.explorer.review(steps, 0.99, 1000, np.random.default_rng(0))
-    return run.explorer, run.explorer.locate(Seen(run.observations.encode_each(seen)), may_add=False), states
+    run.experience.explorer.review(steps, 0.99, 1000, np.random.default_rng(0))
+    return (
+        run.experience.explorer,
+        run.experience.explorer.locate(Seen(run.observations.encode_each(seen)), may_add=False),
+        states,
+    )
 
 
 @pytest.mark.parametrize("way", ["plain", "mixed", "clock", "picture", "joystick"])

@@ -10,9 +10,9 @@ from gymnasium.wrappers import TimeLimit, TransformReward
 
 from kerashyper import HyperFQI, Preset, load
 from kerashyper.export import to_keras
-from kerashyper.normalizer import Normalizer
-from recipes.helpers.operations import Maintenance
-from recipes.helpers.sparse_tasks import Lock, Maze, River, winding
+from kerashyper.scaling.values import Normalizer
+from recipes.tasks.operations import Maintenance
+from recipes.tasks.sparse import Lock, Maze, River, winding
 from tests.support import Clock, Cue, Sampled, assert_same_state, collector, fitted
 
 pytestmark = pytest.mark.slow
@@ -28,7 +28,7 @@ def test_a_maze_in_odd_coordinates_is_solved_and_valued_by_its_shortest_path():
     assert agent.q_values(agent.make_env().reset()[0])[0].max() == pytest.approx(0.99**29, rel=0.05)
 
 
-def test_doubt_is_what_opens_a_lock_that_pays_a_little_for_giving_up():
+def test_the_spread_is_what_opens_a_lock_that_pays_a_little_for_giving_up():
     assert trained(lambda: Lock(20), 2500).score(episodes=1) == 1
     assert max(trained(lambda: Lock(20), 2500, prior_scale=0).history_["return"]) == 0.05
 
@@ -50,7 +50,8 @@ def test_dense_noisy_costs_are_valued_as_they_are_whatever_is_added_to_them():
 
 
 def test_the_unit_and_the_centre_by_hand():
-    scale, goes_on = Normalizer(), np.zeros(8, bool)
+    scale = Normalizer()
+    goes_on = np.zeros(8, bool)
     assert (scale.review(np.full(8, -5.0), goes_on, -np.inf, 0.5), scale.centre(0.5), scale.has_rewards) == (1, -10, 0)
     assert (scale.review(np.array([97.0, 103] * 4), goes_on, -np.inf, 0.5), scale.unit, scale.level) == (1, 3, 100)
     # One outlier is no reason to change the unit. A value far above the centre is, and the values keep their meaning.
@@ -84,11 +85,13 @@ def test_without_an_explorer_every_episode_has_a_forecast_that_ends_where_it_ter
 class Recall(gymnasium.Env):
     """Pays for naming the cue, one step after it has gone."""
 
-    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.cue, self.time = int(self.np_random.integers(2)), 0
+        self.cue = int(self.np_random.integers(2))
+        self.time = 0
         return np.array([2 * self.cue - 1], np.float32), {}
 
     def step(self, action):
@@ -98,7 +101,8 @@ class Recall(gymnasium.Env):
 
 def test_memory_holds_in_training_acting_evaluating_files_and_exports():
     fitted(Recall, 600, memory=2).save("recall.kh")
-    agent, windows = load("recall.kh", env=Recall), np.array([[[-1], [0]], [[1], [0]]], np.float32)
+    agent = load("recall.kh", env=Recall)
+    windows = np.array([[[-1], [0]], [[1], [0]]], np.float32)
     assert [agent.score(env, episodes=20) for env in (None, Recall(), agent.make_env())] == [1, 1, 1]
     assert [agent.act(each) for each in windows] == to_keras(agent).predict(windows, verbose=0).tolist() == [0, 1]
     assert fitted(Recall, 600).score(episodes=20) < 0.9
@@ -133,7 +137,7 @@ def test_text_in_an_observation_is_left_out_with_a_warning():
 
 def test_a_run_with_exact_backups_resumes_exactly_and_forgets_its_model_with_its_steps():
     unbroken = fitted(lambda: Lock(0), 900, preset=Preset("explore"))
-    assert unbroken.state_.explorer.bounds is not None
+    assert unbroken.state_.experience.explorer.bounds is not None
     middle = next(step for step in unbroken.history_["step"] if step > 600)
     fitted(lambda: Lock(0), middle, preset=Preset("explore")).save("lock.kh")
     resumed = load("lock.kh", env=lambda: Lock(0)).partial_fit(steps=900 - middle, verbose=False)

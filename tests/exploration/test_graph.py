@@ -19,31 +19,33 @@ def graph_of(rows, n_allowed):
 
 def test_the_spread_is_the_length_of_the_mean_perturbation():
     graph = graph_of([(1, 0, 0, END)], [2])
-    assert (graph.doubts(1), graph.doubt(1)) == ({0: pytest.approx(0.15)}, 1)
+    assert (graph.spreads_ahead(1), graph.highest_spread(1)) == ({0: pytest.approx(0.15)}, 1)
     graph.add(Steps(1, 0, 0.0, END, np.array([0, 1.0]), False))
     graph.add(Steps(1, 1, 1.0, END, np.array([0, 1.0]), True))
     graph.add(Steps(1, 1, 1.0, END, np.array([0, 1.0]), True))
     # Only the first prize is a surprise.
-    assert graph.doubts(1) == pytest.approx({0: 0.15 * 2**0.5 / 2, 1: 20.15 / 2})
+    assert graph.spreads_ahead(1) == pytest.approx({0: 0.15 * 2**0.5 / 2, 1: 20.15 / 2})
 
 
-def test_doubt_is_carried_back_through_chance_and_small_steps():
+def test_the_spread_is_carried_back_through_chance_and_small_steps():
     # In cell 1, action 0 stays three times in four, and action 1 reaches cell 2 or ends. Cell 2 has not been tried.
     graph = graph_of([*[(1, 0, 0, 1)] * 3, (1, 0, 0, 2), (1, 1, 0, 2), (1, 1, 0, END)], [2, 2])
     graph.plan()
-    assert graph.doubts(1) == pytest.approx({0: DISCOUNT / 4 / (1 - DISCOUNT * 3 / 4), 1: DISCOUNT / 2})
+    assert graph.spreads_ahead(1) == pytest.approx({0: DISCOUNT / 4 / (1 - DISCOUNT * 3 / 4), 1: DISCOUNT / 2})
 
 
 def test_counting_steps_one_by_one_gives_what_counting_them_at_once_does():
     rng = np.random.default_rng(0)
-    cells, rewards = rng.integers(1, 6, (2, 200)), rng.integers(2, size=200) * (rng.random(200) < 0.1) * 1.0
+    cells = rng.integers(1, 6, (2, 200))
+    rewards = rng.integers(2, size=200) * (rng.random(200) < 0.1) * 1.0
     columns = cells[0], rng.integers(3, size=200), rewards, cells[1] - 1, rng.standard_normal((200, 4)), rewards > 0
     n_allowed = np.array([0] + [4] * 5)
     whole, _ = Graph.of(Steps(*columns), n_allowed)
     grown, _ = Graph.of(Steps(*(column[:5] for column in columns)), n_allowed)
     for row in zip(*(column[5:] for column in columns), strict=True):
         grown.add(Steps(*row))
-    whole.plan(), grown.plan()
+    whole.plan()
+    grown.plan()
     for cell in range(1, 6):
         for name in ("visits", "reward", "has_varied", "spread", "ahead"):
             own = [{a: getattr(g.pairs, name)[pair] for a, pair in g.tried[cell].items()} for g in (whole, grown)]

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from kerashyper import HyperFQI
 from kerashyper.exploration import graph
 from kerashyper.learner import Update
-from recipes.helpers.disguises import disguised
+from recipes.tasks.disguises import disguised
 from tests.support import Sampled, assert_same_state, fitted
 
 pytestmark = pytest.mark.slow
@@ -18,8 +18,10 @@ class Rule(gymnasium.Env):
     """`move(state, action, rng)` gives the next state, or None for the end, and the reward."""
 
     def __init__(self, move, n_states, mask=lambda state, rng: None):
-        self.move, self.mask = move, mask
-        self.observation_space, self.action_space = spaces.Discrete(n_states), spaces.Discrete(2)
+        self.move = move
+        self.mask = mask
+        self.observation_space = spaces.Discrete(n_states)
+        self.action_space = spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -57,7 +59,8 @@ def test_a_gamble_that_pays_one_time_in_25_is_tried_until_it_is_known(prize, bes
 class Patience(gymnasium.Env):
     """Action 0 takes 1 at once. Eight of action 1 earn 1.5. The second feature is new in each episode."""
 
-    observation_space, action_space = spaces.Box(0, 8, (2,)), spaces.Discrete(2)
+    observation_space = spaces.Box(0, 8, (2,))
+    action_space = spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -76,10 +79,11 @@ def test_both_values_are_discounted_as_the_settings_say_though_no_episode_is_lik
 
 
 def test_planning_over_a_thousand_actions_works_only_on_those_that_were_tried(monkeypatch):
-    work, plan = [], graph.Graph.plan
+    work = []
+    plan = graph.Graph.plan
     monkeypatch.setattr(graph.Graph, "plan", lambda self: (work.append(plan(self)), work[-1])[1])
     agent = fitted(Sampled(spaces.Discrete(1000), spaces.Discrete(1000), length=50), 600, updates_per_step=0.05)
-    assert agent.state_.explorer.graph.pairs.size <= 600
+    assert agent.state_.experience.explorer.graph.pairs.size <= 600
     assert 0 < max(work) < 1000 * 1000 / 10
 
 
@@ -88,7 +92,8 @@ def test_a_subclass_whose_update_changes_nothing_makes_the_same_run():
         def make_update(self, network, settings):
             return Update(network, settings)
 
-    ours, theirs = fitted(steps=300), fitted(steps=300, kind=Same)
+    ours = fitted(steps=300)
+    theirs = fitted(steps=300, kind=Same)
     assert ours.settings_ == theirs.settings_
     assert_same_state(ours, theirs)
 

@@ -53,18 +53,22 @@ def test_values_are_discounted_for_each_step_and_a_run_resumes_exactly():
 class Drift(gymnasium.Env):
     """Four slow oscillators, each of which the action pushes a little. Nothing pays unless `is_dense`."""
 
-    observation_space, action_space = spaces.Box(-np.inf, np.inf, (8,)), spaces.Discrete(3)
+    observation_space = spaces.Box(-np.inf, np.inf, (8,))
+    action_space = spaces.Discrete(3)
 
     def __init__(self, speed, is_dense=False):
-        self.turns, self.is_dense = np.exp(1j * speed * np.array([0.7, 0.9, 1.1, 1.3])), is_dense
+        self.turns = np.exp(1j * speed * np.array([0.7, 0.9, 1.1, 1.3]))
+        self.is_dense = is_dense
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.state, self.time = np.exp(2j * np.pi * self.np_random.random(4)), 0
+        self.state = np.exp(2j * np.pi * self.np_random.random(4))
+        self.time = 0
         return self.state.view(float).astype(np.float32), {}
 
     def step(self, action):
-        self.state, self.time = self.state * self.turns + 0.003 * (action - 1), self.time + 1
+        self.state = self.state * self.turns + 0.003 * (action - 1)
+        self.time = self.time + 1
         reward = self.is_dense * self.np_random.normal()
         return self.state.view(float).astype(np.float32), reward, False, self.time == 200, {}
 
@@ -88,4 +92,4 @@ def test_small_steps_with_sparse_rewards_get_a_stride_and_a_discount_that_looks_
 def test_steps_that_the_user_gave_are_not_given_up_for_a_stride():
     agent = HyperFQI(Drift(0.05), updates_per_step=0.05, random_state=0).fit(steps=0, verbose=False)
     agent.observe(np.zeros(8), 0, 0.0, np.zeros(8), learn=False).partial_fit(steps=2100, verbose=False)
-    assert (agent.settings_.stride, agent.state_.n_remembered) == (1, 2101)
+    assert (agent.settings_.stride, agent.state_.experience.n_remembered) == (1, 2101)

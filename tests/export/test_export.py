@@ -81,7 +81,8 @@ def run_onnx(path, batch):
     ],
 )
 def test_the_keras_model_gives_the_agents_values_and_holds_nothing_of_ours(space, kind, settings):
-    agent, (rows, batch) = warmed_up(space, kind=kind, **settings), sample(space)
+    agent = warmed_up(space, kind=kind, **settings)
+    (rows, batch) = sample(space)
     to_keras(agent, values=True).save("policy.keras")
     assert b"kerashyper" not in zipfile.ZipFile("policy.keras").read("config.json")
     values = keras.saving.load_model("policy.keras").predict(batch, verbose=0)
@@ -92,7 +93,8 @@ def test_the_keras_model_gives_the_agents_values_and_holds_nothing_of_ours(space
 @pytest.mark.slow
 def test_onnxruntime_gives_the_values_of_the_network_for_atari():
     space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
-    agent, (rows, batch) = warmed_up(space, **AS_ON_ATARI), sample(space, 3)
+    agent = warmed_up(space, **AS_ON_ATARI)
+    (rows, batch) = sample(space, 3)
     to_onnx(agent, "policy.onnx", values=True)
     _, values = run_onnx("policy.onnx", {"observation": batch})
     np.testing.assert_allclose(values, [agent.q_values(row)[0] for row in rows], rtol=2e-3, atol=2e-3)
@@ -100,7 +102,8 @@ def test_onnxruntime_gives_the_values_of_the_network_for_atari():
 
 @pytest.mark.every_backend
 def test_onnxruntime_acts_as_the_agent_does_under_masks():
-    agent, (rows, batch) = warmed_up(MIXED, GRID), sample(MIXED)
+    agent = warmed_up(MIXED, GRID)
+    (rows, batch) = sample(MIXED)
     masks = np.random.default_rng(0).permuted(np.tile([1, 1, 1, 0, 0, 0], (len(rows), 1)), axis=1)
     to_onnx(agent, "policy.onnx", masked=True)
     name, actions = run_onnx("policy.onnx", batch | {"action_mask": masks})
@@ -114,14 +117,16 @@ def test_onnxruntime_acts_as_the_agent_does_under_masks():
 @pytest.mark.every_backend
 @pytest.mark.parametrize("space", [spaces.Discrete(40, start=-3), spaces.Box(0, 255, (4, 36, 36), np.uint8)])
 def test_onnxruntime_acts_as_the_agent_does_on_states_and_stacked_frames(space):
-    agent, (rows, batch) = warmed_up(space, buffer_size=100), sample(space)
+    agent = warmed_up(space, buffer_size=100)
+    (rows, batch) = sample(space)
     to_onnx(agent, "policy.onnx")
     assert run_onnx("policy.onnx", batch)[1].tolist() == [agent.act(row) for row in rows]
 
 
 @pytest.mark.parametrize("kind", [BootstrappedDQN, EpinetDQN, HyperModelDQN])
 def test_onnxruntime_gives_the_values_of_the_ensembles(kind):
-    agent, (rows, batch) = warmed_up(WIDE, kind=kind, index_dim=2), sample(WIDE)
+    agent = warmed_up(WIDE, kind=kind, index_dim=2)
+    (rows, batch) = sample(WIDE)
     to_onnx(agent, "policy.onnx", values=True)
     np.testing.assert_allclose(run_onnx("policy.onnx", batch)[1], [agent.q_values(row)[0] for row in rows], atol=0.02)
 
@@ -135,7 +140,8 @@ def test_the_first_layers_of_a_process_export_under_names_of_their_own():
 def test_a_trained_agent_exports_its_averaged_weights_and_the_copy_stays_put():
     agent = fitted(steps=500, torso=torso)
     batch = np.random.default_rng(0).normal(0, 0.2, (50, 4)).astype(np.float32)
-    model, before = to_keras(agent, values=True), [agent.q_values(row)[0] for row in batch]
+    model = to_keras(agent, values=True)
+    before = [agent.q_values(row)[0] for row in batch]
     to_onnx(agent, "policy.onnx", values=True)
     after = to_keras(agent.partial_fit(steps=100, verbose=False), values=True)
     np.testing.assert_allclose(model(batch), before, atol=1e-4)
@@ -151,7 +157,8 @@ def test_a_mask_in_the_observation_applies(mask):
 
 
 def test_an_mlflow_model_gives_the_same_actions_where_kerashyper_is_not_installed():
-    agent, (rows, batch) = warmed_up(WIDE), sample(WIDE)
+    agent = warmed_up(WIDE)
+    (rows, batch) = sample(WIDE)
     to_mlflow(agent, "model")
     np.save("batch.npy", batch)
     printed = run_python(
@@ -178,7 +185,8 @@ def served(model, request):
 def test_logged_models_take_tables_masks_and_bandits(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path.cwd()}/mlflow.db")
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    agent, (_, batch) = warmed_up(WIDE), sample(WIDE)
+    agent = warmed_up(WIDE)
+    (_, batch) = sample(WIDE)
     contexts = pd.DataFrame({"size": [0.0, 1, 0, 1], "town": ["a", "b", "a", "b"]})
     bandit = LinearHyperBandit(["x", "y"], l2=0.01).fit(contexts, ["x", "x", "y", "y"], [1, 0, 0, 1])
     with mlflow.start_run():
@@ -205,7 +213,8 @@ def test_an_mlflow_model_names_the_parts_of_an_action(monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     agent = HyperFQI().setup(spaces.Discrete(3), spaces.Dict(gear=spaces.Discrete(2), push=spaces.Box(-1, 1, (2,))))
     to_mlflow(agent, "model")
-    answer, own = served(mlflow.pyfunc.load_model("model"), '{"inputs": [0, 2]}'), agent.predict([0, 2])
+    answer = served(mlflow.pyfunc.load_model("model"), '{"inputs": [0, 2]}')
+    own = agent.predict([0, 2])
     assert answer == {"action_gear": own["gear"].tolist(), "action_push": own["push"].tolist()}
 
 

@@ -49,11 +49,13 @@ def test_two_columns_that_matter_only_together_are_kept():
 
 
 def test_a_policy_may_read_columns_that_do_not_bear_on_the_reward():
-    table, rng = subscriptions(600, 24, n_traits=0), np.random.default_rng(1)
+    table = subscriptions(600, 24, n_traits=0)
+    rng = np.random.default_rng(1)
     table = table.assign(usage=rng.normal(size=len(table)), plan=np.array(["basic", "full"])[table.episode % 2])
     both = (0.8 * (1 - 0.96**24) / 0.04 + (1 - 0.8**24) / 0.2) / 2
     assert_holds(estimate_return(lambda seen: int(seen["plan"] == "full"), table, horizon=24), both, widest=3)
     # An offer in 84% of the months.
-    stays, pays = 0.841 * 0.96 + 0.159 * 0.8, 1 - 0.2 * 0.841
+    stays = 0.841 * 0.96 + 0.159 * 0.8
+    pays = 1 - 0.2 * 0.841
     estimate = estimate_return(lambda seen: int(seen["usage"] < 1), table, horizon=24)
     assert_holds(estimate, pays * (1 - stays**24) / (1 - stays), widest=4)

@@ -17,7 +17,8 @@ QUIET = {"steps": 0, "verbose": False}
 
 
 def walks(n_episodes=30, length=8, seed=0, ends=True):
-    rng, count = np.random.default_rng(seed), n_episodes * length
+    rng = np.random.default_rng(seed)
+    count = n_episodes * length
     episode, step = np.divmod(np.arange(count), length)
     columns = {"episode": episode, "step": step, "x": rng.random(count), "action": rng.integers(3, size=count)}
     table = pd.DataFrame(columns | {"reward": rng.random(count)})
@@ -26,7 +27,8 @@ def walks(n_episodes=30, length=8, seed=0, ends=True):
 
 def as_set(log):
     """Each transition with its next observation and its successor's reward, in an order of their own."""
-    own, x = log.transitions, log.transitions.observations["x"]
+    own = log.transitions
+    x = log.transitions.observations["x"]
     columns = x[own.starts], own.actions[""], own.rewards, x[own.arrivals], own.terminated, own.rewards[own.successors]
     return sorted(zip(*columns, strict=True))
 
@@ -130,7 +132,8 @@ def test_a_minari_episode_may_lack_its_last_observation():
 
 
 def test_many_ids_stay_choices_and_amounts_get_bins():
-    rng, table = np.random.default_rng(0), walks(100)
+    rng = np.random.default_rng(0)
+    table = walks(100)
     ids = rng.choice(10_000, 70, replace=False)
     assert set(Log(table.assign(action=rng.choice(ids, 800))).task().action_space.labels) == set(ids)
     assert isinstance(Log(table.assign(action=rng.integers(300, size=800))).task().action_space, spaces.Box)
@@ -171,8 +174,8 @@ def test_the_newest_episodes_are_stored_last_whatever_their_ids(has_times):
 def test_caution_goes_with_the_logged_steps_that_are_forgotten():
     agent = HyperFQI(Sampled(spaces.Box(0, 1, (1,)), spaces.Discrete(3)), updates_per_step=0).fit(walks(), **QUIET)
     agent.partial_fit(steps=100, verbose=False)
-    assert agent.forget(keep=125).state_.logged_share == 25 / 125
-    assert agent.forget(keep=100).state_.logged_share == 0
+    assert agent.forget(keep=125).state_.experience.logged_share == 25 / 125
+    assert agent.forget(keep=100).state_.experience.logged_share == 0
 
 
 def test_logs_and_bandits_read_a_table_alike():
@@ -180,7 +183,8 @@ def test_logs_and_bandits_read_a_table_alike():
     agent = HyperFQI(random_state=0).fit(table, **QUIET)
     bandit = LinearHyperBandit(3).fit(table[["x", "device"]], table.action, table.reward)
     assert agent.observation_space_["device"].n == bandit.state_.inputs.contexts.width - 1 == 2
-    row, shouted = {"x": 0.5, "device": "laptop"}, {"x": 0.5, "Device": "LAPTOP"}
+    row = {"x": 0.5, "device": "laptop"}
+    shouted = {"x": 0.5, "Device": "LAPTOP"}
     np.testing.assert_array_equal(agent.q_values(shouted), agent.q_values(row))
     np.testing.assert_array_equal(bandit.q_values([shouted]), bandit.q_values([row]))
     for cells in (table.x.astype(str), table.x.map("{:.2f} €".format), ["2024-03-01"] * 240):

@@ -8,7 +8,7 @@ from PIL import Image
 
 from kerashyper import HyperFQI, Preset, load
 from kerashyper.envs.source import EnvSource
-from recipes import atari, race
+from recipes import atari
 from recipes.helpers import atari_published, atari_record, atari_report
 
 
@@ -48,18 +48,16 @@ def test_every_game_starts_and_moves():
             assert any((env.step(env.action_space.sample())[0] != first).any() for _ in range(100)), game
 
 
-def test_a_race_notes_each_games_minute_resumes_and_draws_the_peers_too():
-    options = ["--games", "Breakout", "--episodes", "1", "--set", "preset=frugal", "learning_starts=9999", "--agents"]
-    race.main([*options, "HyperFQI", "--steps", "300"])
-    race.main([*options, "HyperFQI", "SB3-DQN", "--steps", "700"])
-    ours, theirs = (pd.read_csv(path) for path in sorted(Path("runs/race").glob("games-*.csv")))
-    history = load(next(Path("runs/race").glob("*/checkpoint.kh"))).history_
-    assert (ours.step.tolist(), ours.score.tolist()) == (history["step"], history["return"])
-    assert ours.step.min() < 300 < ours.step.max()
-    assert ours.minutes.is_monotonic_increasing
-    assert 2 <= len(theirs) < 7  # Whole games, not lives.
-    assert Path("runs/race/curves.png").exists()
-    assert (ours.agent[0], theirs.agent[0]) == ("HyperFQI on jax preset=frugal learning_starts=9999", "SB3-DQN")
+def test_a_race_ends_on_time_and_tracks_the_peers_too():
+    options = ["--games", "Breakout", "--episodes", "1", "--video-steps", "0", "--tracking-uri", "store.db"]
+    atari.main([*options, "--agents", "SB3-DQN", "--steps", "700"])
+    client = MlflowClient(f"sqlite:///{Path.cwd()}/store.db")
+    (peer,) = client.search_runs([client.get_experiment_by_name("atari").experiment_id])
+    assert peer.data.metrics["steps"] == 700
+    assert 2 <= peer.data.metrics["games"] < 7  # Whole games, not lives.
+    atari.main([*options, "--minutes", "1e-9"])
+    (trial,) = pd.read_csv("runs/atari/report/trials.csv").itertuples()
+    assert (trial.steps, trial.state) == (1, "finished")
 
 
 def test_a_study_reports_and_keeps_a_record_that_it_does_not_run_again(capsys, monkeypatch):
@@ -99,12 +97,3 @@ def test_a_study_reports_and_keeps_a_record_that_it_does_not_run_again(capsys, m
     assert f"{iqm:.2f}".rstrip("0") in capsys.readouterr().out
     with pytest.raises(SystemExit, match="its own folder"):
         atari.main(["--record", "kept"])
-
-
-def test_a_race_draws_games_with_and_without_sticky_actions_apart():
-    rows = {"sticky": [0.25, 0, 0.25, 0], "minutes": [1, 1, 2, 2], "score": [-21, 1, -19, 5]}
-    panels = race.plot(pd.DataFrame(rows).assign(game="Pong", agent="HyperFQI", seed=0)).axes
-    assert {panel.get_title(): panel.lines[0].get_ydata().tolist() for panel in panels} == {
-        "Pong, without sticky actions": [1, 3],
-        "Pong, with sticky actions": [-21, -20],
-    }

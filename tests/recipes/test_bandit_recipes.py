@@ -7,7 +7,7 @@ from mabwiser.mab import MAB, LearningPolicy
 from mlflow import MlflowClient
 from sklearn.feature_extraction.text import HashingVectorizer
 
-from kerashyper.spreadsheets import write_table
+from kerashyper.tables.spreadsheets import write_table
 from recipes import bandits, moderation
 from recipes.helpers import bandit_peers, tables
 from recipes.helpers.moderation_policies import rewards_of
@@ -125,8 +125,10 @@ def test_exported_texts_are_not_formulas():
 
 def test_our_linucb_is_mabwisers():
     x, arms, rewards = logged()
-    ours, theirs = bandit_peers.LinearPolicy(3, 3, seed=0, ucb_width=0.5), MAB([0, 1, 2], LearningPolicy.LinUCB(0.5))
-    ours.partial_fit(x, arms, rewards), theirs.fit(arms, rewards, x)
+    ours = bandit_peers.LinearPolicy(3, 3, seed=0, ucb_width=0.5)
+    theirs = MAB([0, 1, 2], LearningPolicy.LinUCB(0.5))
+    ours.partial_fit(x, arms, rewards)
+    theirs.fit(arms, rewards, x)
     np.testing.assert_allclose(ours.scores(x[0]), list(theirs.predict_expectations(x[:1]).values()))
 
 
@@ -139,12 +141,12 @@ def test_bandits_plots_and_tracks_each_policy():
     runs = {
         run.info.run_name: run for run in client.search_runs([client.get_experiment_by_name("bandits").experiment_id])
     }
-    assert runs["wine-LinUCB-seed0"].data.metrics["regret"] == regrets["LinUCB"]
-    assert {each.path for each in client.list_artifacts(runs["wine-summary"].info.run_id)} == {"wine.csv", "wine.png"}
+    assert runs["wine / LinUCB / 0"].data.metrics["regret"] == regrets["LinUCB"]
+    assert {each.path for each in client.list_artifacts(runs["wine / summary"].info.run_id)} == {"wine.csv", "wine.png"}
 
 
 def test_synthetic_regret_is_near_that_of_exact_sampling(monkeypatch):
-    monkeypatch.setattr(bandits, "track", lambda *arguments: None)
+    monkeypatch.setattr(bandits.Study, "add_curves", lambda *arguments: None)
     bandits.main(["--synthetic", "--rounds", "150", "--index-dims", "32", "--seeds", "0", "1", "2"])
     regrets = pd.read_csv("runs/bandits/synthetic.csv").groupby("policy")["regret"].mean()
     assert regrets["M=32"] == pytest.approx(regrets["exact-TS"], rel=0.2)
@@ -152,7 +154,7 @@ def test_synthetic_regret_is_near_that_of_exact_sampling(monkeypatch):
 
 
 def test_moderation_spends_labels_only_on_published_posts(monkeypatch):
-    monkeypatch.setattr(moderation, "track", lambda *arguments: None)
+    monkeypatch.setattr(moderation.Study, "add_curves", lambda *arguments: None)
     is_spam = np.arange(400) % 4 > 0
     texts = [f"={'win money' if spam else 'nice photo'} {number}" for number, spam in enumerate(is_spam)]
     pd.DataFrame({"text": texts, "label": is_spam}).to_csv("a$b$.csv")

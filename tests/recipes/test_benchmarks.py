@@ -11,7 +11,8 @@ from recipes import campaigns, error_bars, intervals, joint_loss, logs, real_log
 
 def test_rows_to_learn_by_hand():
     # A window of 1,000 rows is 70% right once 150 of its rows are wrong, since each of those is as far below random.
-    means, earned = np.tile([0.0, 1.0], (3000, 1)), np.arange(3000) >= 1000
+    means = np.tile([0.0, 1.0], (3000, 1))
+    earned = np.arange(3000) >= 1000
     assert campaigns.rows_to_learn(means, earned) == 1850
 
 
@@ -65,7 +66,8 @@ def test_the_cost_of_an_engine_rule_by_hand():
 
 @pytest.mark.slow
 def test_real_logs_on_files_of_the_published_form():
-    rng, rates = np.random.default_rng(0), np.array([0.1, 0.5])
+    rng = np.random.default_rng(0)
+    rates = np.array([0.1, 0.5])
     for name, chances in (("random", np.array([0.5, 0.5])), ("bts", np.array([0.2, 0.8]))):
         items = rng.choice(2, 3000, p=chances)
         log = {"timestamp": "2019-11-24 00:03:13+00:00", "item_id": items, "position": 1, "user_feature_0": "a"}

@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,12 @@ import pytest
 from mlflow import MlflowClient
 
 from kerashyper import load
-from recipes import check_device, classic, control, deep_sea, deep_sea_study, service, speed, suite, swingup, tabular
-from recipes.helpers.picture_task import drawn_catch
-from recipes.helpers.sparse_tasks import MOVES, Maze, winding
+from recipes import check_device, deep_sea, deep_sea_study, service, speed, suite, tabular
+from recipes.helpers.episodes import Episode
+from recipes.tasks import swingup
+from recipes.tasks.control import Shelves
+from recipes.tasks.pictures import drawn_catch
+from recipes.tasks.sparse import MOVES, Maze, winding
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +52,8 @@ def test_the_deep_sea_study_grows_the_sea_until_an_agent_fails(store):
 def test_the_best_return_of_a_dirichlet_mdp_by_hand():
     env = tabular.DirichletMDP(0, width=2, n_actions=2)
     # Action 0 stays in state 0 and pays half the time. Action 1 pays nothing, and leads to where all steps pay.
-    env.chances[:, 0], env.chances[:, 1] = [[0.5, 0, 0.5, 0], [0, 1, 0, 0]], [0, 0, 0, 1]
+    env.chances[:, 0] = [[0.5, 0, 0.5, 0], [0, 1, 0, 0]]
+    env.chances[:, 1] = [0, 0, 0, 1]
     assert env.best_return == 9
     env.reset(seed=0)
     assert [env.step(1)[:3] for _ in range(10)][-2:] == [(19, 1, False), (1, 1, True)]
@@ -70,22 +75,29 @@ def test_the_tabular_recipe_reports_regret(store):
     assert all(10 < float(row["regret"]) < 20 for row in rows if row["env"] == "DeepSea-10")
 
 
-def test_classic_scales_returns_back(store):
+def test_the_suite_scales_returns_back_and_tracks_each_run(store):
     options = ["--seeds", "0", "--fraction", "0.005", "--tracking-uri", store, "--agents", "HyperFQI", "SB3-DQN"]
-    classic.main(["--tasks", "MountainCar-reward-x100", *options])
-    rows = csv.DictReader(Path("runs/classic/results.csv").read_text().splitlines())
+    suite.main(["--tasks", "MountainCar-reward-x100", *options])
+    rows = csv.DictReader(Path("runs/suite/results.csv").read_text().splitlines())
     assert [(row["agent"], row["return"]) for row in rows] == [("HyperFQI", "-200.0"), ("SB3-DQN", "-200.0")]
+    client = MlflowClient(store)
+    runs = client.search_runs([client.get_experiment_by_name("suite").experiment_id], "params.budget = '150'")
+    assert {run.data.params["variant"]: run.data.params.get("gamma") for run in runs} == {
+        "HyperFQI": "0.99",
+        "SB3-DQN": None,
+    }
 
 
-def test_control_reports_when_a_mark_is_reached_and_skips_what_sac_cannot_do(monkeypatch):
-    monkeypatch.setitem(control.TASKS, "Pendulum", control.Task("Pendulum-v1", 100, mark=-2000))
-    monkeypatch.setitem(control.TASKS, "Shelves", control.Task(control.Shelves, 100))
-    monkeypatch.setattr(control, "CURVE_EPISODES", 1), monkeypatch.setattr(control, "FINAL_EPISODES", 1)
-    control.main(["--tasks", "Pendulum", "Shelves", "--seeds", "0"])
-    rows = csv.DictReader(Path("runs/control/results.csv").read_text().splitlines())
+def test_the_suite_reports_when_a_mark_is_reached_and_skips_what_a_peer_cannot_play(monkeypatch, store):
+    monkeypatch.setitem(suite.TASKS, "Reacher", replace(suite.TASKS["Pendulum-continuous"], steps=100, mark=-2000))
+    monkeypatch.setitem(suite.TASKS, "Shelves", replace(suite.TASKS["Shelves"], steps=100))
+    monkeypatch.setattr(suite, "FINAL_STEPS", 0)
+    agents = ["--agents", "HyperFQI", "SB3-DQN", "SB3-SAC", "classifier", "random"]
+    suite.main(["--tasks", "Reacher", "Shelves", "--seeds", "0", "--tracking-uri", store, *agents])
+    rows = csv.DictReader(Path("runs/suite/results.csv").read_text().splitlines())
     assert [(row["agent"], row["steps"], row["steps_to_mark"]) for row in rows] == [
         ("HyperFQI", "100", "5.0"),
-        ("SB3-SAC", "5", "5.0"),
+        ("SB3-SAC", "100", "5.0"),
         ("random", "0", ""),
         ("HyperFQI", "100", ""),
         ("random", "0", ""),
@@ -93,7 +105,7 @@ def test_control_reports_when_a_mark_is_reached_and_skips_what_sac_cannot_do(mon
 
 
 def test_a_day_of_shelves_by_hand():
-    (env := control.Shelves()).reset(seed=0)
+    (env := Shelves()).reset(seed=0)
     env.demand = np.array([0] * 9 + [1000])
     # Two cases are sold, twenty are bought, two of them beyond the van, and eighteen are left.
     assert env.step(np.full(10, 2))[1] == pytest.approx(6 - 20 - 2 - 5.4)
@@ -131,12 +143,24 @@ def test_two_workers_serve_new_models_without_an_error_and_log_true_propensities
     assert report["largest z of choices against chances"] < 6
 
 
+@pytest.mark.full
+def test_check_device_writes_its_figures_and_their_table(capsys):
+    check_device.main(["--device", "cpu", "--seconds", "0.3", "--minutes", "0.05"])
+    report = json.loads(Path("runs/device.json").read_text())
+    assert set(report["differences"].values()) == {0}
+    assert report["profile of Pong"]["updating"] > 0 < report["profile of Pong"]["acting"]
+    capsys.readouterr()
+    check_device.main(["--table", "runs/device.json", "runs/device.json"])
+    rate = report["steps a second"]["Pong"]
+    assert f"| Steps a second: Pong | {rate:,} | {rate:,} |" in capsys.readouterr().out
+
+
 def test_check_device_fails_when_the_weights_are_elsewhere():
     with pytest.raises(SystemExit, match="not the tpu"):
         check_device.main(["--device", "tpu"])
 
 
-def test_the_suite_scores_from_random_play_to_the_best_rival(capsys):
+def test_the_suite_scores_from_random_play_to_the_best_rival(capsys, store):
     returns = {"easy": [9, 6, 4, 2], "hard": [10, 0.5, 0, 0]}
     rows = [
         {"task": task, "agent": agent, "return": value}
@@ -145,22 +169,20 @@ def test_the_suite_scores_from_random_play_to_the_best_rival(capsys):
     ]
     np.testing.assert_allclose(suite.normalized(pd.DataFrame(rows)), [[1.75, 1, 0.5], [1, 0.05, 0]])
     options = ["--tasks", "Stock", "--seeds", "0", "--fraction", "0.001", "--agents", "HyperFQI", "SB3-DQN", "random"]
-    suite.main(options), suite.main(options)
-    figures = suite.score("HyperFQI", suite.SUITE["Lock"]._replace(steps=5), 0, {"memory": 2})
-    assert figures["return"] == pytest.approx(0.05)
-    assert (
-        capsys.readouterr().out.count('"Stock", "steps": 15,') == len(pd.read_csv("runs/suite-0.001/results.csv")) == 3
-    )
+    for _ in range(2):
+        suite.main([*options, "--tracking-uri", store, "--set", "memory=2"])
+    assert capsys.readouterr().out.count('"Stock", "budget": 15,') == len(pd.read_csv("runs/suite/results.csv")) == 3
 
 
 @pytest.mark.parametrize(("terminated", "value"), [(True, 4 + 2 / 2), (False, 4 + 2 / 2 + 2 / 4 * 2)])
 def test_an_episode_s_value_goes_on_past_a_time_limit(terminated, value):
-    assert suite.Episode(0, np.array([4, 2]), terminated).value(0.5) == value
+    assert Episode(0, np.array([4, 2]), terminated).value(0.5) == value
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_maze_s_goal_is_as_far_away_as_it_says(seed):
-    maze, reached = Maze(winding(seed)), {(1, 1)}
+    maze = Maze(winding(seed))
+    reached = {(1, 1)}
     for _ in range(50):
         assert not reached & maze.pays.keys()
         reached |= {(x + a, y + b) for x, y in reached for a, b in MOVES if maze.free[x + a, y + b]}
@@ -169,4 +191,4 @@ def test_a_maze_s_goal_is_as_far_away_as_it_says(seed):
 
 @pytest.mark.parametrize(("returns", "score"), [([-50, 100], 25 / 1400), ([-500, 101], 0.5), ([0, 700], 0.75)])
 def test_swingup_scores_half_for_the_mean_and_half_for_one_good_episode(returns, score):
-    assert swingup.score(returns) == pytest.approx(score)
+    assert swingup.figures(returns)["bsuite_score"] == pytest.approx(score)

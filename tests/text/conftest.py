@@ -12,7 +12,8 @@ from kerashyper.text.layers import GPT2Block, GPT2Embedding, GPT2Pooling
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """A folder with GPT-2's tokenizer and two narrow blocks of random weights."""
-    folder, rng = tmp_path_factory.mktemp("tiny"), np.random.default_rng(0)
+    folder = tmp_path_factory.mktemp("tiny")
+    rng = np.random.default_rng(0)
     shutil.copy(hf_hub_download("distilbert/distilgpt2", "tokenizer.json"), folder)
     config = {"n_layer": 2, "n_embd": 16, "n_head": 2, "n_positions": 128, "vocab_size": 50257}
     (folder / "config.json").write_text(json.dumps(config | {"bos_token_id": 50256, "layer_norm_epsilon": 1e-5}))

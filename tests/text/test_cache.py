@@ -17,7 +17,8 @@ class Lengths:
 
 
 def test_each_text_is_encoded_once_even_between_encoders_that_share_a_folder():
-    encode, texts = Lengths(), ["'); DROP TABLE features; --", "", "\ud83d", ""]
+    encode = Lengths()
+    texts = ["'); DROP TABLE features; --", "", "\ud83d", ""]
     encoder = CachedEncoder(encode, "folder", "lengths")
     encoder(texts)[:] = -1
     for each in (encoder, CachedEncoder(encode, "folder", "lengths")):

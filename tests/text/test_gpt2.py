@@ -26,7 +26,8 @@ def test_distilgpt2_gives_the_features_that_transformers_does():
     from transformers import AutoTokenizer, GPT2Model
 
     name = "distilbert/distilgpt2"
-    tokenizer, oracle = AutoTokenizer.from_pretrained(name), GPT2Model.from_pretrained(name).eval()
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    oracle = GPT2Model.from_pretrained(name).eval()
     for text, features in zip(TEXTS, GPT2(name, max_tokens=12)(TEXTS), strict=True):
         ids = [tokenizer.bos_token_id, *tokenizer(text[:99], split_special_tokens=True)["input_ids"]][:12]
         with torch.no_grad():
@@ -51,11 +52,13 @@ def test_tokens(tiny):
 def test_the_top_block_starts_pretrained_and_a_bandit_tunes_and_saves_it(tiny):
     texts = ["thank you", "buy now", "see you soon", "free money"]
     gpt2 = GPT2(tiny, max_tokens=6, trainable_blocks=1)
-    contexts, torso = gpt2(texts), gpt2.torso((6, 16))
+    contexts = gpt2(texts)
+    torso = gpt2.torso((6, 16))
     frozen = GPT2(tiny, max_tokens=6)(texts)
     np.testing.assert_allclose(keras.ops.convert_to_numpy(torso(contexts)), frozen / (1 + np.abs(frozen)), atol=1e-5)
 
-    rows, arms = np.arange(80) % 4, np.arange(80) // 4 % 2
+    rows = np.arange(80) % 4
+    arms = np.arange(80) // 4 % 2
     bandit = HyperBandit(2, torso=gpt2.torso, batch_size=8, learning_rate=0.01, random_state=0)
     bandit.fit(contexts[rows], arms, arms == rows % 2).save("bandit.kh")
     assert kerashyper.load("bandit.kh").predict(contexts).tolist() == [0, 1, 0, 1]
@@ -71,7 +74,8 @@ def test_the_folder_cache_serves_only_the_same_weights_and_settings(tiny, monkey
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(gpt2))(["a text"]), expected)
     retrained = shutil.copytree(tiny, "retrained") + "/model.safetensors"
     with open(retrained, "r+b") as file:
-        file.seek(-4, 2), file.write(bytes(4))
+        file.seek(-4, 2)
+        file.write(bytes(4))
     others = GPT2(tiny, max_tokens=7, cache="cache"), GPT2("retrained", max_tokens=6, cache="cache")
     assert [other(["a text"]).tolist() for other in others] == [[[0]], [[0]]]
 

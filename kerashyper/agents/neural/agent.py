@@ -1,6 +1,5 @@
 """The parameters and methods that agents with a network share."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,34 +8,27 @@ from typing import Any, Self
 
 import keras
 import numpy as np
-from tqdm.auto import tqdm
 
 from kerashyper import backend, checks
 from kerashyper.agents.agent import Agent
-from kerashyper.agents.hooks import Callback, ProgressBar
+from kerashyper.agents.hooks import Callback
 from kerashyper.agents.neural import offline
+from kerashyper.agents.neural.policy import Scores
 from kerashyper.agents.neural.run import NeuralRun
 from kerashyper.envs.connection import Connection
-from kerashyper.envs.memory import MOST_MEMORY
-from kerashyper.envs.observations import ObservationCodec
+from kerashyper.envs.memory import MOST_MEMORY, MOST_STACKED, USE_A_LONG_MEMORY
 from kerashyper.envs.source import Task
-from kerashyper.interruptions import uninterrupted
+from kerashyper.features import Features, Goals
 from kerashyper.learner import Update
 from kerashyper.logs import Log
 from kerashyper.logs.log import as_log
 from kerashyper.networks import Blueprint, QNetwork
 from kerashyper.networks.user_torsos import checked_torso
 from kerashyper.replay import Layout
-from kerashyper.schedules import Schedule
-from kerashyper.settings import (
-    DEFAULT_REPLAY_BYTES,
-    FIXED_SETTINGS,
-    SCHEDULED,
-    Preset,
-    Settings,
-    has_large_image,
-    preset_settings,
-)
+from kerashyper.runtime.interruptions import uninterrupted
+from kerashyper.settings import Preset, Schedule, Settings
+from kerashyper.settings.fields import FIXED_SETTINGS, SCHEDULED
+from kerashyper.settings.presets import DEFAULT_REPLAY_BYTES, Kind, has_large_image, preset_settings
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -73,7 +65,12 @@ class NeuralAgent(Agent[NeuralRun]):
 
     @property
     def _memory(self) -> int:
-        return 1 if self.memory is None else checks.whole("memory", self.memory, high=MOST_MEMORY)
+        chosen = getattr(self.preset, "changes", {}).get("memory", 1) if self.memory is None else self.memory
+        return checks.whole("memory", chosen, high=MOST_MEMORY)
+
+    @property
+    def _n_stacked(self) -> int:
+        return self._memory if self._memory <= MOST_STACKED else 1
 
     def adapt_preset(self, settings: Settings) -> Settings:
         """What this kind of agent changes in every preset. `settings` is a frozen dataclass."""
@@ -86,12 +83,20 @@ class NeuralAgent(Agent[NeuralRun]):
         """This kind of agent's target and loss."""
         return Update(network, settings)
 
+    def make_explorer(self) -> Scores | None:
+        """None, or a function that takes the place of the count-based explorer and of sampled values.
+
+        It is given the means and spreads of some observations' values, as NumPy arrays of shape (observations, actions)
+        in units of reward, and a generator. It returns a score for each, and the best allowed action is taken.
+        """
+        return None
+
     def _new_run(self, task: Task, seed: int, saved: dict[str, Any] | None = None, log: Log | None = None) -> NeuralRun:
         backend.leave_a_core()
         if saved is None:
             settings = self._resolve_settings(task, log)
         else:
-            # A setting that is newer than the file keeps its default. A user may not choose a point estimate's 0.
+            # A user may not choose a point estimate's `index_dim` of 0.
             settings = Settings(index_dim=0).override(saved | {"index_dim": saved["index_dim"] or None})
 
         def make(blueprint: Blueprint) -> Update:
@@ -99,20 +104,28 @@ class NeuralAgent(Agent[NeuralRun]):
 
         run = NeuralRun(task, seed, settings, checked_torso("torso", self.torso), make)
         run.keeps_gamma = self._is_chosen("gamma")
+        run.policy.scores = self.make_explorer()
         return run
 
     def _is_chosen(self, setting: str) -> bool:
         return getattr(self, setting) is not None or setting in getattr(self.preset, "changes", ())
 
     def _resolve_settings(self, task: Task, log: Log | None = None) -> Settings:
-        parts = ObservationCodec(task.observation_space).parts
-        preset = preset_settings(self.preset, parts, task.is_atari)
+        plain = Features(task)
+        parts = plain.parts
+        n_continuous = sum(plain.actions.dimensions.is_binned) if log is None else 0
+        kind = Kind(parts, task.is_atari, Goals.are_in(plain.observations), self._memory > MOST_STACKED, n_continuous)
+        preset = preset_settings(self.preset, kind)
         if log is not None:
-            changes, is_auto = getattr(self.preset, "changes", {}), getattr(self.preset, "name", self.preset) == "auto"
+            changes = getattr(self.preset, "changes", {})
+            is_auto = getattr(self.preset, "name", self.preset) == "auto"
             own = preset.override({"gamma": self.gamma})
             preset = offline.for_log(own, log.transitions, is_auto, has_large_image(parts)).override(changes)
+        if self.make_explorer() is not None:
+            preset = replace(preset, patience=0.0)
         # The hook sees numbers, and a schedule stays wherever it leaves the number alone.
-        adapted = self.adapt_preset(start := preset.at(0))
+        start = preset.at(0)
+        adapted = self.adapt_preset(start)
         kept = {name: getattr(preset, name) for name in SCHEDULED if getattr(adapted, name) == getattr(start, name)}
         settings = replace(adapted, **kept).override(self.get_params(deep=False))
         # A user's torso is promised pixels from 0 to 1.
@@ -121,14 +134,15 @@ class NeuralAgent(Agent[NeuralRun]):
             settings = replace(settings, scale_pixels=False, halve_pictures=False, channels_first=is_first)
         if self._is_chosen("buffer_size"):
             return settings
-        room = int(DEFAULT_REPLAY_BYTES / Layout.of(task, settings).bytes_a_step())
+        room = int(DEFAULT_REPLAY_BYTES / Layout.of(Features(task, settings), settings).bytes_a_step())
         return replace(settings, buffer_size=min(settings.buffer_size, max(room, len(log or ()))))
 
     def _take_up(self, changed: list[str]) -> None:
         run = self.state_
         # What is no setting, such as the preset or the torso, was used to build the agent.
         super()._take_up([name for name in changed if not hasattr(run.settings, name)])
-        old, resolved = run.settings, self._resolve_settings(run.task)
+        old = run.settings
+        resolved = self._resolve_settings(run.task)
         new = replace(old, **{name: getattr(resolved, name) for name in changed})
         changed = [name for name in changed if getattr(new, name) != getattr(old, name)]
         super()._take_up([name for name in changed if name in FIXED_SETTINGS])
@@ -137,12 +151,13 @@ class NeuralAgent(Agent[NeuralRun]):
             for lanes in run.all_lanes:
                 lanes.has_sample[:] = False
         run.take_up(new)
+        run.policy.scores = self.make_explorer()
         run.keeps_gamma = self._is_chosen("gamma")
 
     def _fit_log(self, log: Log | None, steps: int | None, callbacks: list[Callback], afresh: bool) -> Self:
         steps = checks.whole("steps", offline.DEFAULT_UPDATES if steps is None else steps, low=0)
-        if log is not None and self._memory > 1:
-            raise ValueError("`memory` is not for logs. Add the earlier observations as columns of their own.")
+        if log is not None and self._n_stacked > 1:
+            raise ValueError(f"A stack of {self._n_stacked} observations is not for logs. {USE_A_LONG_MEMORY}")
         given = log
         if log is not None and afresh:
             has_env = self.env is not None and as_log(self.env) is None
@@ -150,9 +165,11 @@ class NeuralAgent(Agent[NeuralRun]):
             task = Task.of(connection.env) if has_env else log.task()
             if saved := next(filter(None, (each.saved_run() for each in callbacks)), None):
                 self._resume(saved, connection, 1, task, partial(_check_same_log, saved, log))
-                log, steps = None if self.state_.n_logged else log, max(steps - self.n_steps_, 0)
+                log = None if self.state_.experience.caution.n_logged else log
+                steps = max(steps - self.n_steps_, 0)
             else:
-                offline.store_log(run := self._new_run(task, checks.seed(self.random_state), log=log), log.transitions)
+                run = self._new_run(task, checks.seed(self.random_state), log=log)
+                offline.store_log(run, log.transitions)
                 self._link(run, connection)
                 log = None
         with uninterrupted(), self._locks:
@@ -160,44 +177,50 @@ class NeuralAgent(Agent[NeuralRun]):
             if log is not None:
                 offline.store_log(self.state_, log.transitions)
             self.interrupted_ = False
-        if given is not None and any(isinstance(each, ProgressBar) for each in callbacks):
-            tqdm.write(given.described(self.state_.actions), file=sys.stderr)
+        self._describe(given, callbacks)
         return self._train(steps, callbacks, is_offline=True)
+
+    def _imitate(self, run: NeuralRun, demonstrations: Log) -> None:
+        if self._n_stacked > 1:
+            raise ValueError(
+                f"A stack of {self._n_stacked} observations is not for demonstrations. {USE_A_LONG_MEMORY}"
+            )
+        offline.store_demonstrations(run, demonstrations.transitions, demonstrations.has_rewards)
 
     def _has_only_a_log(self) -> bool:
         run = self.state_
-        return bool(run.n_logged) and run.connection.source is None and (self.env is None or bool(as_log(self.env)))
+        has_no_env = run.connection.source is None and (self.env is None or bool(as_log(self.env)))
+        return bool(run.experience.caution.n_logged) and has_no_env
 
-    def support(self, observations: Any) -> np.ndarray:
-        """How well the log supports the greedy action in each of a batch of observations, from 0 to 1.
+    def support(self, observations: object) -> np.ndarray:
+        """How well experience supports the greedy action in each of a batch of observations, from 0 to 1.
 
-        It is the posterior's spread that nine tenths of the logged actions are within, over this action's, up to 1.
+        It is the posterior's spread that nine tenths of the stored actions are within, over this action's, up to 1.
         """
         run = self.state_
-        if not run.typical_spread:
-            raise ValueError("`support` is for an agent that has been fitted on a log. See the spread in `q_values`.")
+        with self._locks.acting:
+            run.support.measure(run.policy)
+        if not run.support.typical_spread:
+            raise ValueError("`support` needs an agent with a posterior that has been trained, in an env or on a log.")
         if not (rows := run.observations.split(observations)):
             return np.zeros(0)
         seen = self._seen(rows)
         with self._locks.acting:
-            means, spreads = run.moments(seen.encoded)
-        greedy = run.actions.best(means[..., None], seen.allowed)
-        chosen = spreads[np.arange(len(rows)), greedy.reshape(len(rows), -1)[:, 0]]
-        return run.typical_spread / np.maximum(chosen, run.typical_spread)
+            return run.support.of(run.policy, seen)
 
-    def novelty(self, observations: Any) -> np.ndarray:
+    def novelty(self, observations: object) -> np.ndarray:
         """The spread that exploring follows, for each of a batch of observations: the largest of its actions'.
 
         It is 1 while an action has not been tried there, and then falls with the square root of the tries.
         """
         run = self.state_
-        if run.explorer is None:
+        if (explorer := run.experience.explorer) is None:
             raise ValueError("`novelty` is the explorer's, and there is none with `patience=0`. See `q_values`.")
         if not (rows := run.observations.split(observations)):
             return np.zeros(0)
         seen = self._seen(rows)
         with self._locks.acting:
-            return run.explorer.spreads(seen)
+            return explorer.spreads(seen)
 
     def forget(self, keep: int = 0) -> Self:
         """Learn no more from the stored transitions but the newest `keep`, as after the world has changed.
@@ -206,14 +229,15 @@ class NeuralAgent(Agent[NeuralRun]):
         """
         run = self.state_
         with self._locks:
-            run.forget(checks.whole("keep", keep, low=0))
+            run.experience.forget(checks.whole("keep", keep, low=0))
         return self
 
     def learn(self, updates: int) -> Self:
         """Make `updates` gradient steps on the transitions stored so far."""
-        run, updates = self.state_, checks.whole("updates", updates, low=0)
+        run = self.state_
+        updates = checks.whole("updates", updates, low=0)
         self._apply_changed_params()
-        if not run.n_remembered:
+        if not run.experience.n_remembered:
             raise ValueError("There are no transitions to learn from. Call `observe` first.")
         while updates:
             with uninterrupted(), self._locks:
@@ -243,7 +267,7 @@ class NeuralAgent(Agent[NeuralRun]):
 
 
 def _check_same_log(path: Path, log: Log, saved: NeuralRun) -> None:
-    if not offline.has_stored(saved, log.transitions):
+    if not saved.experience.caution.has_stored(log.transitions):
         raise ValueError(
             f"{path} holds a run on another log. Give each its own file, or to add this log to that run, use "
             "kerashyper.load(path).partial_fit(log)."

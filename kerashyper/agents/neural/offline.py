@@ -1,28 +1,24 @@
-"""What a neural agent does differently when it learns from a log."""
+"""Giving a neural agent a log or demonstrations."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import joblib
 import numpy as np
 
-from kerashyper.envs.observations import Encoded
-from kerashyper.indices import unit_vectors
+from kerashyper.agents.neural import demonstrations
+from kerashyper.agents.neural.caution import randomness_of
+from kerashyper.agents.neural.run import NeuralRun
+from kerashyper.features import Past
 from kerashyper.logs import encoding
 from kerashyper.logs.transitions import Transitions
+from kerashyper.nn.indices import unit_vectors
 from kerashyper.replay import Stretch
-from kerashyper.schedules import Schedule
-from kerashyper.settings import Settings
-
-if TYPE_CHECKING:
-    from kerashyper.agents.neural.run import NeuralRun
+from kerashyper.settings import Schedule, Settings
+from kerashyper.spaces.observations import Encoded
 
 DEFAULT_UPDATES = 20_000
 UNITS_A_SPREAD = 4.0  # The network's unit of value is the spread of the logged returns, over this.
-TEMPERATURE = 0.02  # In spreads of the returns.
-LEAST_RANDOMNESS, FOREST_ROWS, FOREST_WIDTH, MOST_TARGETS = 0.1, 5000, 64, 64
-ONE_HABIT, FEW_EXCEPTIONS = 0.1, 20  # The actions' variance, as a share of random ones', below which one is usual.
-TYPICAL_ROWS, TYPICAL_SHARE = 1024, 0.9
 # A log has its rewards already, so the settings that find them give way to those that steady the values.
 _CHANGES: dict[str, Any] = {
     "prior_scale": 0.5,
@@ -53,81 +49,80 @@ def for_log(settings: Settings, log: Transitions, is_auto: bool, has_pictures: b
     return settings.override(changes)
 
 
-def store_log(run: "NeuralRun", log: Transitions) -> None:
+def store_log(run: NeuralRun, log: Transitions) -> None:
     """Everything is checked before anything changes. The log that was stored last is not stored again."""
-    if run.log_digest.endswith(digest := joblib.hash(log)):
+    caution = run.experience.caution
+    if caution.log_digest.endswith(digest := joblib.hash(log)):
         return
     log = encoding.within(log, run.actions)
-    replay, settings, count = run.replay, run.settings_now(), len(log.rewards)
+    replay = run.replay
+    settings = run.settings_now()
+    count = len(log.rewards)
     if count > replay.capacity:
         raise ValueError(f"The log has {count:,} transitions, but `buffer_size` is {replay.capacity:,}.")
-    observations = encoding.encoded_observations(log, run.observations)
-    actions, allowed = encoding.action_codes(log, run.actions), encoding.allowed_actions(log, run.actions)
-    log = log._replace(rewards=log.rewards.clip(-1, 1)) if settings.clip_rewards else log
-    perturbations = unit_vectors(run.rngs["training"], (count, settings.index_dim))
-    steps = {"action": actions, "reward": log.rewards, "terminal": log.terminated, "perturbation": perturbations}
-    rows = replay.extend(Stretch(observations, allowed, log.starts, log.arrivals, log.successors, steps))
-    run.n_logged, run.return_spread = run.n_logged + count, spread_of_returns(log, settings.gamma)
-    run.logged_until = replay.n_steps
-    run.start_reviews_again()
-    run.randomness = randomness(run, log, observations)
-    run.log_digest += digest
-    if run.calibrated:
-        if run.scaler and run.scaler.watch(observations[-1]):
-            run.learner.freeze(run.scaler.arrays())
-        run.cache_priors(rows)
+    stretch = stretch_of(run, log)
+    log = log._replace(rewards=stretch.steps["reward"])
+    observations = stretch.observations
+    rows = replay.extend(stretch)
+    caution.n_logged += count
+    caution.logged_until = replay.n_steps
+    caution.log_digest += digest
+    caution.return_spread = spread_of_returns(log, settings.gamma)
+    caution.randomness = randomness_of(log, observations, run.actions)
+    run.experience.start_reviews_again()
+    if run.values.calibrated:
+        _take_in(run, rows, observations)
     else:
-        run.calibrate()
+        run.values.calibrate(replay, run.all_lanes, run.rngs["weights"])
         if settings.dueling:
             # The values then start at the right level, which they would take thousands of backups to reach.
-            run.normalizer.level = float(log.returns_to_go(settings.gamma).mean()) * (1 - settings.gamma)
+            run.values.normalizer.level = float(log.returns_to_go(settings.gamma).mean()) * (1 - settings.gamma)
 
 
-def has_stored(run: "NeuralRun", log: Transitions) -> bool:
-    """A run that kept no digests, as after `forget`, is taken to have."""
-    return not run.log_digest or joblib.hash(log) in run.log_digest
+def store_demonstrations(run: NeuralRun, log: Transitions, has_rewards: bool) -> None:
+    """They replace any earlier ones, and those with rewards are experience too. It ends with the first updates."""
+    if run.features.memory and not has_rewards and not run.features.goals:
+        raise ValueError(f"A memory of {run.settings.memory} steps holds rewards, so the demonstrations need theirs.")
+    stretch = stretch_of(run, encoding.within(log, run.actions))
+    count = len(stretch.starts)
+    shown = demonstrations.empty_replay(run.replay.layout, count)
+    # The margin is round one bin.
+    shown.extend(stretch._replace(steps=stretch.steps | {"action": np.rint(stretch.steps["action"])}))
+    run.experience.demonstrations = demonstrations.Demonstrations(shown, has_rewards, run.n_steps)
+    if not run.values.calibrated:
+        run.values.calibrate(shown, run.all_lanes, run.rngs["weights"])
+        if len(run.replay):
+            run.values.cache_priors(run.replay, run.replay.observed_rows())
+    if has_rewards and count <= run.replay.capacity:
+        _take_in(run, run.replay.extend(stretch), stretch.observations)
+        run.experience.start_reviews_again()
+    for _ in range(demonstrations.FIRST_UPDATES // run.clock.updates_per_call):
+        run.learn(run.clock.updates_per_call, only_shown=True)
 
 
-def randomness(run: "NeuralRun", log: Transitions, observations: Encoded) -> float:
-    """How badly a forest predicts the logged actions: 0 for a fixed rule, and 1 for uniformly random ones."""
-    from sklearn.ensemble import ExtraTreesRegressor
-
-    rng, dimensions = np.random.default_rng(0), run.actions.dimensions
-    if len(rows := rng.permutation(len(log.rewards))[:FOREST_ROWS]) < 20:
-        return LEAST_RANDOMNESS
-    x = np.column_stack([part[log.starts[rows]].reshape(len(rows), -1) for part in observations]).astype(np.float32)
-    if x.shape[1] > FOREST_WIDTH:
-        x = x @ rng.standard_normal((x.shape[1], FOREST_WIDTH), np.float32)
-    # Each dimension's targets have a variance of 1 under uniformly random actions.
-    numbers = encoding.action_numbers(log, run.actions)[rows].T
-    targets = np.column_stack(
-        [
-            column / (np.ptp(choices.astype(float)) or 1) * 12**0.5
-            if is_binned
-            else (column[:, None] == np.unique(column)[:MOST_TARGETS]) / max(1 - 1 / len(choices), 0.5) ** 0.5
-            for column, choices, is_binned in zip(numbers, dimensions.choices, dimensions.is_binned, strict=True)
-        ]
-    ).squeeze()
-    forest = ExtraTreesRegressor(10, min_samples_leaf=5, random_state=0).fit(x[len(x) // 5 :], targets[len(x) // 5 :])
-    checked = targets[: len(x) // 5]
-    error = np.square(forest.predict(x[: len(x) // 5]) - checked).sum() / len(checked) / len(numbers)
-    # A rare action, such as a repair, is no fixed rule's doing if the state says little about when it comes.
-    if (usual := np.square(checked - targets.mean(axis=0)).sum() / len(checked) / len(numbers)) < ONE_HABIT:
-        error /= usual + FEW_EXCEPTIONS / len(x)
-    return float(np.clip(error, LEAST_RANDOMNESS, 1))
+def _take_in(run: NeuralRun, rows: np.ndarray, observations: Encoded) -> None:
+    run.values.watch(observations)
+    run.values.cache_priors(run.replay, rows)
 
 
-def caution_and_temperature(run: "NeuralRun") -> tuple[float, float]:
-    """A log that seldom shows an alternative is imitated closely, and a varied one is improved on."""
-    spread = run.return_spread / run.unit
-    return run.settings.caution * run.logged_share * spread / run.randomness**2, TEMPERATURE * spread
-
-
-def measure_typical_spread(run: "NeuralRun") -> None:
-    """The spread that most stored actions are within. It is saved, so that `support` needs no replay."""
-    slots = run.replay.draw(np.random.default_rng(0), (TYPICAL_ROWS,), after=run.n_forgotten)
-    batch = run.replay.steps_at(slots)
-    coefficients = run.forward("greedy", batch.observations)
-    weights = batch.actions if batch.actions.ndim == 2 else np.eye(run.actions.n)[batch.actions]
-    _, spreads = run.learner.update.distribution.moments(np.matmul(weights[:, None], coefficients)[:, 0])
-    run.typical_spread = float(np.quantile(spreads, TYPICAL_SHARE)) * run.unit
+def stretch_of(run: NeuralRun, log: Transitions) -> Stretch:
+    plain = encoding.encoded_observations(log, run.observations)
+    actions = encoding.action_codes(log, run.actions)
+    allowed = encoding.allowed_actions(log, run.actions)
+    observations = run.features.added_to(plain)
+    if run.features.memory:
+        # All episodes go forward together. The memory starts again after a gap.
+        numbers = np.arange(len(log.starts))
+        due = np.setdiff1d(numbers, log.successors[log.successors > numbers])
+        while len(due := due[~log.terminated[due]]):
+            past = Past(observations[-1][log.starts[due]], actions[due], log.rewards[due])
+            arrivals = log.arrivals[due]
+            observations[-1][arrivals] = run.features.added_to([part[arrivals] for part in plain], past)[-1]
+            due = log.successors[due][log.successors[due] > due]
+    steps = {
+        "action": actions,
+        "reward": log.rewards.clip(-1, 1) if run.settings.clip_rewards else log.rewards,
+        "terminal": log.terminated,
+        "perturbation": unit_vectors(run.rngs["training"], (len(actions), run.settings.index_dim)),
+    }
+    return Stretch(observations, allowed, log.starts, log.arrivals, log.successors, steps)

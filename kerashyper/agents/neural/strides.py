@@ -4,11 +4,14 @@ import numpy as np
 
 from kerashyper.agents.lanes import Lanes
 from kerashyper.envs.drivers import Outcomes
-from kerashyper.envs.seen import Seen
 from kerashyper.exploration import Explorer
+from kerashyper.spaces.seen import Seen
 
 MEASURED_AFTER = 2000  # Steps. They are given up if the stride turns out above 1, so it is not measured much later.
-STRIDES_A_DEVIATION, LEAST_STRIDE, LONGEST_STRIDE = 3.5, 4, 16
+STRIDES_A_DEVIATION = 3.5
+LEAST_STRIDE = 4
+LONGEST_STRIDE = 16
+JUMP = 0.9  # Of a feature's range.
 
 
 def hold(
@@ -35,6 +38,11 @@ def best_stride(explorer: Explorer | None) -> int:
     replay = explorer.replay
     slots = replay.oldest_first(MEASURED_AFTER)
     slots = slots[~replay.steps["terminal"][slots]]
-    ends = (replay.observations_at(replay.steps[end][slots]) for end in ("start", "arrival"))
+    ends = [replay.rows.at(replay.steps[end][slots]) for end in ("start", "arrival")]
+    # Among many switches, each is seldom thrown. But a step that throws one is not small.
+    before = ends[0][-1]
+    after = ends[1][-1]
+    if before.ndim == 2 and (np.abs(after - before) > JUMP * np.ptp(after, axis=0)).any(axis=1).mean() > 0.5:
+        return 1
     stride = round(explorer.cells.time_scale(*ends) / STRIDES_A_DEVIATION)
     return min(stride, LONGEST_STRIDE) if stride >= LEAST_STRIDE else 1

@@ -1,7 +1,6 @@
 """The parameters that tabular agents share."""
 
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from kerashyper.agents.agent import Agent
 from kerashyper.agents.tabular.planning import Counts, Planner, TabularSettings
 from kerashyper.agents.tabular.run import TabularRun
 from kerashyper.envs.source import Task
+from kerashyper.runtime.archive import Json
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -35,6 +35,6 @@ class TabularAgent(Agent[TabularRun]):
     def _make_planner(self, counts: Counts, settings: TabularSettings, rng: np.random.Generator) -> Planner:
         raise NotImplementedError
 
-    def _new_run(self, task: Task, seed: int, saved: dict[str, Any] | None = None) -> TabularRun:
+    def _new_run(self, task: Task, seed: int, saved: Json | None = None) -> TabularRun:
         chosen = {spec.name: getattr(self, spec.name) for spec in fields(TabularSettings) if hasattr(self, spec.name)}
         return TabularRun(task, seed, TabularSettings(**saved or chosen), self._make_planner)

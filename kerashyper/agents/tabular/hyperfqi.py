@@ -7,7 +7,7 @@ import numpy as np
 from kerashyper import checks
 from kerashyper.agents.tabular.agent import TabularAgent
 from kerashyper.agents.tabular.planning import Counts, Planner, TabularSettings
-from kerashyper.indices import unit_vectors
+from kerashyper.nn.indices import unit_vectors
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -70,7 +70,8 @@ class Planner(ABC):
     """A method's way to draw Q, of shape (states, actions)."""
 
     def __init__(self, counts: Counts, settings: TabularSettings) -> None:
-        self.counts, self.settings = counts, settings
+        self.counts = counts
+        self.settings = settings
 
     @abstractmethod
     def sample(self, rng: np.random.Generator) -> np.ndarray: ...
@@ -92,10 +93,12 @@ class Planner(ABC):
 
     def backward_induction(self, rewards: np.ndarray, transitions: np.ndarray | sparse.csr_array) -> np.ndarray:
         """The values with `horizon` steps to go. `transitions` has a row for each pair, which sums to at most 1."""
-        values, barred = rewards, np.where(self.counts.allowed, 0, -np.inf)
+        values = rewards
+        barred = np.where(self.counts.allowed, 0, -np.inf)
         for _ in range(self.settings.horizon - 1):
             future = transitions @ (values + barred).max(axis=1)
-            earlier, values = values, rewards + self.settings.gamma * future.reshape(rewards.shape)
+            earlier = values
+            values = rewards + self.settings.gamma * future.reshape(rewards.shape)
             # Where no state comes twice in an episode, nothing changes after the longest one.
             if (earlier == values).all():
                 break

@@ -1,0 +1,1 @@
+"""Writing to MLflow, which is imported only when it is used, through outages of its store."""

@@ -1,0 +1,1 @@
+"""The envs, logs and campaigns that the recipes run."""
