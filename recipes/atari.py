@@ -48,17 +48,13 @@ BYTES_BESIDE_A_FRAME = 600  # The prior's output and the transition.
 STEPS_A_GAME = 1500  # A guess: it runs from 100 to 27,000 with the game and the skill.
 
 
-class CpuClock(Callback):
-    """Adds up the CPU time of training over resumed runs, with that of the emulators' threads and the evaluations."""
+class CpuLimit(Callback):
+    """The sweep's count has the CPU time of the emulators' threads and of the evaluations in it."""
 
     def __init__(self, most_minutes: float) -> None:
         self._most_seconds = 60 * most_minutes
 
-    def on_fit_begin(self, agent: Agent, steps: int) -> None:
-        self._began = time.process_time() - agent.metadata_.setdefault("cpu_seconds", 0.0)
-
     def on_step(self, agent: Agent) -> None:
-        agent.metadata_["cpu_seconds"] = time.process_time() - self._began
         if agent.metadata_["cpu_seconds"] >= self._most_seconds:
             agent.stop()
 
@@ -71,7 +67,7 @@ class AtariProtocol(Protocol):
     minutes: float = field(default=math.inf, compare=False)  # It is part of the name.
 
     def callbacks(self, agent: Agent, folder: Path) -> list[Callback]:
-        return [*super().callbacks(agent, folder), CpuClock(self.minutes)]
+        return [*super().callbacks(agent, folder), CpuLimit(self.minutes)]
 
     def finish(self, agent: Agent, folder: Path) -> dict[str, float]:
         scored = self.scored_agent(agent, folder)

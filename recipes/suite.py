@@ -185,12 +185,14 @@ def main(argv: list[str] | None = None) -> None:
     add("--sb3-seconds", type=float, default=math.inf, help="stop Stable-Baselines3 after this much training")
     args = parser.parse_args(argv)
 
-    study = Study(args, "suite", "to-mark" * args.stop_at_mark)
+    variants = ["to-mark" * args.stop_at_mark, args.also_at and f"also-at-{args.also_at}"]
+    study = Study(args, "suite", "-".join(filter(None, variants)))
     task_names = [name for given in args.tasks for name in GROUPS.get(given, [given])]
     for seed, task_name, name in itertools.product(args.seeds, task_names, args.agents):
         task = replace(TASKS[task_name], steps=int(TASKS[task_name].steps * args.fraction))
         if can_play(name, task):
-            label = run_label(name, args.settings if name in OURS else [])
+            limit = [("seconds", args.sb3_seconds)] if name in sb3.NAMES and args.sb3_seconds < math.inf else []
+            label = run_label(name, args.settings if name in OURS else limit)
             keys = {"task": task_name, "budget": task.steps, "agent": label, "seed": seed}
             study.add(keys, RUNS[name], name, task, seed, args)
     if (rows := pd.DataFrame(study.rows()).round(4)).empty:

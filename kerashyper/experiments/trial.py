@@ -111,12 +111,14 @@ class Placement:
 
 
 class Stopwatch(Callback):
-    """Adds up the time of training over resumed runs, and passes on a request to stop."""
+    """Adds up the wall and CPU time of training over resumed runs, and passes on a request to stop."""
 
     def on_fit_begin(self, agent: Agent, steps: int) -> None:
         self._began = time.monotonic() - agent.metadata_.get("seconds", 0.0)
+        self._began_on_cpu = time.process_time() - agent.metadata_.setdefault("cpu_seconds", 0.0)
 
     def on_step(self, agent: Agent) -> None:
+        agent.metadata_["cpu_seconds"] = time.process_time() - self._began_on_cpu
         agent.metadata_["seconds"] = time.monotonic() - self._began
         if agent.state_.stop_requested:
             agent.metadata_["stopped_early"] = True
