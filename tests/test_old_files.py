@@ -162,5 +162,12 @@ def test_a_file_with_goals_a_long_memory_and_demonstrations_opens_and_goes_on():
     assert agent.partial_fit(steps=8, verbose=False).n_updates_ == 2024
 
 
+def test_a_file_with_an_actor_opens_and_goes_on():
+    agent = load(SAVED / "features" / "v9_actor_critic.kh")
+    means = [1.0185, 2.3471, 0.3407, 1.0796, 2.3471, -0.237, 0.8134, 2.3471, 1.3534]
+    np.testing.assert_allclose(agent.q_values([0.5, 0, -0.5])[0], means, atol=2e-4)
+    assert agent.learn(8).n_updates_ == 88
+
+
 def test_the_projection_that_saved_memories_rely_on_stays_as_it_is():
     assert zlib.crc32((_sketch(40, 32) > 0).tobytes()) == 588837349

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from kerashyper.agents.neural.agent import NeuralAgent
-from kerashyper.networks import Blueprint, QNetwork, hypermodel_network
+from kerashyper.learner import ActorCriticUpdate, Update
+from kerashyper.networks import ActorCritic, Blueprint, QNetwork, hypermodel_network
+from kerashyper.settings import Settings
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -41,4 +43,12 @@ class HyperFQI(NeuralAgent):
     weight_penalty: float | None = None
 
     def make_network(self, blueprint: Blueprint) -> QNetwork:
-        return hypermodel_network(blueprint)
+        return ActorCritic(blueprint) if blueprint.settings.actor_critic else hypermodel_network(blueprint)
+
+    def make_update(self, network: QNetwork, settings: Settings) -> Update:
+        return ActorCriticUpdate(network, settings) if settings.actor_critic else Update(network, settings)
+
+    @property
+    def _can_have_actor(self) -> bool:
+        """Another network or update is written for a value of each action."""
+        return all(getattr(type(self), hook) is getattr(HyperFQI, hook) for hook in ("make_network", "make_update"))

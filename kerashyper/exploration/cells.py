@@ -1,7 +1,7 @@
 """Groups observations into cells, as finely as can be while the cells are still revisited."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -71,11 +71,11 @@ class Cells:
             return _hashes(points).tolist()
         return [self._ball(point, may_add) for point in points]
 
-    def time_scale(self, before: Encoded, after: Encoded) -> float:
-        """How many of these steps it takes to move by a standard deviation, along the median axis."""
+    def time_scales(self, before: Encoded, after: Encoded) -> np.ndarray:
+        """How many of these steps it takes to move by a standard deviation, along each axis that moves."""
         points = self._points(before)
         extents = _extents(points, self._points(after) - points)
-        return float(np.quantile(extents[extents > 0], 0.5, method="lower")) if extents.any() else 0.0
+        return extents[extents > 0]
 
     def _ball(self, point: np.ndarray, may_add: bool) -> int:
         centres = self._centres[:, : self.n_centres]
@@ -93,10 +93,11 @@ class Cells:
 
     @classmethod
     def fitted(
-        cls, replay: Replay, rows: Moves, n_actions: int, rng: np.random.Generator
+        cls, replay: Replay, rows: Moves, n_actions: int, rng: np.random.Generator, uncounted: Sequence[int] = ()
     ) -> tuple["Cells", np.ndarray]:
         """For steps whose observations are given as `rows`, oldest first.
 
+        The `uncounted` numbers of a vector are left out, so that a cell holds several states.
         Also returns the keys of `rows.before`, followed by those of `rows.after`.
         """
         parts = replay.layout.parts
@@ -116,18 +117,25 @@ class Cells:
             width = cells._vectors(read(rows.before[:1])).shape[1]
             sample = rng.permutation(len(rows.before))[: np.clip(SAMPLE_NUMBERS // width, 128, SAMPLE_STEPS)]
             vectors, places = over(cells._vectors, np.stack([rows.before[sample], rows.after[sample]]))
-            before, after = vectors[places].astype(float)
-            cells._fit_projection(Moves(before, after, rows.actions[sample], rows.terminal[sample]), rng)
+            n_sketched = width - (parts[-1].shape[0] if parts[-1].kind == "vector" else 0)
+            counted = np.delete(np.arange(width), n_sketched + np.array(uncounted, int))
+            before, after = vectors.take(counted, axis=1)[places].astype(float)
+            cells._fit_projection(Moves(before, after, rows.actions[sample], rows.terminal[sample]), n_sketched, rng)
+            whole = np.zeros((width, cells.projection.shape[1]))
+            whole[counted] = cells.projection
+            cells.projection = whole
         points, places = over(cells._points, np.stack([rows.before, rows.after]))
         if cells.repeat:
-            return cells, _hashes(points)[places].ravel()
-        return cells, cells._fit_balls(points, rows._replace(before=places[0], after=places[1]), n_actions, rng)
+            keys = _hashes(points)[places].ravel()
+        else:
+            keys = cells._fit_balls(points, rows._replace(before=places[0], after=places[1]), n_actions, rng)
+        cells.repeat &= not len(uncounted)
+        return cells, keys
 
-    def _fit_projection(self, moves: Moves, rng: np.random.Generator) -> None:
+    def _fit_projection(self, moves: Moves, n_sketched: int, rng: np.random.Generator) -> None:
         centre = moves.before.mean(axis=0)
         moves = moves._replace(before=moves.before - centre, after=moves.after - centre)
         # A sketch's numbers have one scale and little noise already. Those of a vector may have neither.
-        n_sketched = len(centre) - (self.parts[-1].shape[0] if self.parts[-1].kind == "vector" else 0)
         step = typical_step((moves.after - moves.before)[~moves.terminal, :n_sketched])
         sketched = mixing(n_sketched, MOST_SKETCHED, rng) / step
         vectors = moves._replace(before=moves.before[:, n_sketched:], after=moves.after[:, n_sketched:])

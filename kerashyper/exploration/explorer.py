@@ -12,10 +12,11 @@ from kerashyper.exploration.backups import UNBOUNDED, best_pairs, even_chances, 
 from kerashyper.exploration.budget import END_COST, KNOWN_COST, Budget
 from kerashyper.exploration.cells import Cells
 from kerashyper.exploration.graph import END, LEAST_NOISE, Graph, Steps, actions_by_outcome
+from kerashyper.features import Features
 from kerashyper.replay import Replay
 from kerashyper.runtime.archive import Arrays, Json
 from kerashyper.runtime.locks import letting_others_act
-from kerashyper.spaces.actions import Actions, Code
+from kerashyper.spaces.actions import Code
 from kerashyper.spaces.observations import n_bytes
 from kerashyper.spaces.seen import Seen
 
@@ -49,16 +50,17 @@ class Course:
 class Explorer:
     """Keeps a tabular hypermodel over cells of a replay's observations, and over the `Actions.landmarks`.
 
-    Observations that hold a `memory` of so many steps are nearly all new, so their counts lead nowhere. Exploring
-    actions are then held for a heavy-tailed number of steps, as in εz-greedy (Dabney and others, 2021).
+    A goal or a memory would make nearly every observation new, so they are left out of the counts. With a memory a
+    cell may be of any size, so actions are held for a heavy-tailed number of steps (Dabney and others, 2021).
     """
 
-    def __init__(self, replay: Replay, actions: Actions, memory: int = 0) -> None:
+    def __init__(self, replay: Replay, features: Features) -> None:
         self.replay = replay
-        self.actions = actions
-        self._memory = memory
+        self.actions = features.actions
+        self._memory = features.memory
+        self._uncounted = features.uncounted.tolist()
         self._window = min(MOST_STEPS, MOST_BYTES // n_bytes(replay.layout.parts) + 1)
-        self._mask_hash = np.random.default_rng(0).integers(2**40, size=actions.n)
+        self._mask_hash = np.random.default_rng(0).integers(2**40, size=self.actions.n)
         # For each step in the replay: its pair and the cell that it arrived in, unless it is `UNCOUNTED`.
         self._pairs, self._arrivals = (np.zeros(replay.capacity, np.int32) for _ in range(2))
         self.start_again()
@@ -134,7 +136,7 @@ class Explorer:
     def _narrow(
         self, cell: int, allowed: np.ndarray | None, course: Course, rng: np.random.Generator
     ) -> np.ndarray | None:
-        has_stayed = cell == course.cell or self._memory
+        has_stayed = cell == course.cell
         course.cell = cell
         if self.cells is None or cell == END or not (course.is_exploring or cell in course.taken):
             return None
@@ -151,7 +153,7 @@ class Explorer:
         else:
             course.held = 0 if self.cells.repeat else int(HOLD * self.cells.radius)
             if self._memory:
-                course.held = min(int(rng.zipf(HOLD_EXPONENT)), self._memory) - 1
+                course.held += min(int(rng.zipf(HOLD_EXPONENT)), self._memory.length) - 1
             known = self.graph.spreads_ahead(cell)
             spreads[list(known)] *= list(known.values())
         return spreads >= most * (1 - 1e-6) if (most := spreads.max()) else None
@@ -204,8 +206,14 @@ class Explorer:
         expected = 0.0 if known is None else graph.pairs.ahead.item(known)
         if self.actions.are_landmarks(code):
             # What an action costs wherever it is taken is no news.
-            usual = reward if known is None else graph.pairs.reward.item(known)
-            budget.compare(reward, usual, self._last_rewards.item(action))
+            usual = [self._last_rewards.item(action)]
+            if known is not None:
+                usual.append(graph.pairs.reward.item(known))
+            elif repeat or not self.replay.layout.decoupled:
+                # A first try shows nothing. But among many dimensions nearly all are first, and rewards would pass
+                # for sparse however dense they are.
+                usual.append(reward)
+            budget.compare(reward, *usual)
             self._last_rewards[action] = reward
         elif repeat:
             # Counted with the nearest landmark, an action that does something else would make that one look random.
@@ -223,9 +231,13 @@ class Explorer:
             self._credit -= graph.plan()
 
     def _is_prize(self, rewards: Any) -> Any:
-        """Among regions there are no exact backups, and a network needs to see a reward many times."""
+        """Among regions there are no exact backups, and a network needs to see a reward many times.
+
+        With a goal or a memory, what the cell leaves out decides the reward, so its other actions need as many tries.
+        """
         highest = self.budget.highest_reward
-        return (rewards > highest / 2) & (highest > 0 and self.cells is not None and not self.cells.repeat)
+        has_regions = self.cells is not None and not (self.cells.repeat or self._uncounted)
+        return (rewards > highest / 2) & (highest > 0 and has_regions)
 
     def review(self, n_remembered: int, gamma: float, patience: float, rng: np.random.Generator) -> None:
         """Work out the bounds and the steps to replay again, and the cells too whenever the steps have grown."""
@@ -258,7 +270,7 @@ class Explorer:
         actions = np.concatenate(list(map(self.actions.nearest_landmarks, chunks)))
         rows = Moves(steps["start"], steps["arrival"], actions.astype(np.int64), terminal)
         with letting_others_act():
-            cells, keys = Cells.fitted(replay, rows, len(self.actions.landmarks), rng)
+            cells, keys = Cells.fitted(replay, rows, len(self.actions.landmarks), rng, self._uncounted)
         self.cells = cells
         self.budget.take_in(float(rewards.min()), float(rewards.max()), bool(terminal.any()))
 

@@ -70,9 +70,17 @@ class Features:
             return encoded
         return [*encoded[:-1], encoded[-1][:, : self.plain_width]] if self.plain_width else encoded[:-1]
 
+    @property
+    def uncounted(self) -> np.ndarray:
+        """The numbers of the vector that say nothing of where the agent is: its goal, and its memory."""
+        numbers = np.arange(self.plain_width + self.n_added)
+        return np.append(numbers[self.goals.desired if self.goals else slice(0)], numbers[self.plain_width :])
+
     def scaled_like(self) -> np.ndarray:
         """For each number of the vector, the one whose scale it takes."""
         like = np.arange(self.plain_width + self.n_added)
+        if self.goals:
+            like[self.goals.desired] = like[self.goals.achieved]
         if self.memory:
             like[-self.memory.width :] = like[-self.memory.width] + self.memory.scaled_like()
         return like

@@ -13,7 +13,7 @@ from kerashyper.backend import Tensor
 from kerashyper.learner.update import Scalars, Update
 from kerashyper.networks.names import named_weights
 from kerashyper.networks.torsos import training
-from kerashyper.nn import losses, optimizers
+from kerashyper.nn import optimizers
 from kerashyper.replay import Batch
 from kerashyper.scaling.observations import scaled
 from kerashyper.spaces.observations import Part
@@ -52,8 +52,7 @@ class Step:
         self.table = name_of.get(id(torso.table)) if update.settings.sparse_updates else None
         trained = [name_of[id(variable)] for variable in self.network.trainable_weights]
         self.dense = [name for name in trained if name != self.table]
-        # The head is left out, since it has to cancel the prior wherever there are data.
-        self.decayed = {name_of[id(variable)] for variable in torso.trainable_weights if len(variable.shape) > 1}
+        self.decayed = {name_of[id(each)] for each in self.network.hidden_weights() if len(each.shape) > 1}
         self.statistics = [name_of[id(variable)] for variable in torso.statistics]
         self.frozen = [name for name in variables if name not in trained + self.statistics]
 
@@ -74,16 +73,12 @@ class Step:
         if extras.shifts is not None:
             inputs = self._shifted(inputs, extras.shifts[0])
             following = self._shifted(following, extras.shifts[1])
-        if batch.priors is None and batch.start_priors is None:
-            with self.using(everything):
-                priors = network.prior(inputs)
-                next_priors = network.prior(following) if following else None
-                taken = losses.taken(priors, batch.actions)
-                batch = batch._replace(priors=taken, start_priors=priors, next_priors=next_priors)
+        with self.using(everything):
+            batch = update.with_priors(batch, inputs, following)
 
         def next_outputs(weights: Tensors) -> Tensor:
             with self.using(frozen | weights):
-                return update.outputs(following, network.torso.encode(following), batch)
+                return update.next_outputs(following, network.torso.encode(following), batch)
 
         future = next_outputs(target) if following else None
         selector = next_outputs(state.weights) if following and update.settings.double_q else None

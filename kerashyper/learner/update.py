@@ -55,10 +55,7 @@ class Update:
         if target is not None:
             next_prior = self.as_outputs(batch.next_priors, batch)
             selector = None if selector is None else selector + next_prior
-            future = self.next_value(self.network.narrowed(target + next_prior), selector, batch)
-            if batch.bounds is not None:
-                future = ops.minimum(ops.maximum(future, batch.bounds[:, :1]), batch.bounds[:, 1:])
-            y = y + batch.discounts * future
+            y = self.bootstrapped(self.next_value(self.network.narrowed(target + next_prior), selector, batch), batch)
 
         # Each step has a random unit vector z of its own, so m shrinks as σ/√N over N visits, as a posterior does.
         errors = prediction - self.wanted(y, scalars.noise_scale * batch.perturbations, batch)
@@ -75,6 +72,12 @@ class Update:
         if scalars.caution is not None:
             loss = loss + self.conservatism(outputs, batch, scalars)
         return ops.mean(loss), errors
+
+    def bootstrapped(self, future: Tensor, batch: Batch) -> Tensor:
+        """The target y, from the next state's value."""
+        if batch.bounds is not None:
+            future = ops.minimum(ops.maximum(future, batch.bounds[:, :1]), batch.bounds[:, 1:])
+        return batch.returns + batch.discounts * future
 
     def conservatism(self, outputs: Tensor, batch: Batch, scalars: Scalars) -> Tensor:
         """For logs: CQL's penalty (Kumar et al., 2020) on each action's mean plus its spread, of shape (batch,).
@@ -115,6 +118,18 @@ class Update:
     def outputs(self, inputs: list[Tensor], encoded: list[Tensor], batch: Batch) -> Tensor:
         """What the loss is taken on, less the prior: here, the coefficients."""
         return self.network.learnt(encoded)
+
+    def next_outputs(self, inputs: list[Tensor], encoded: list[Tensor], batch: Batch) -> Tensor:
+        """What the target is made from."""
+        return self.outputs(inputs, encoded, batch)
+
+    def with_priors(self, batch: Batch, inputs: list[Tensor], following: list[Tensor]) -> Batch:
+        """Work out the prior's coefficients, unless the replay has cached them."""
+        if batch.priors is not None or batch.start_priors is not None:
+            return batch
+        priors = self.network.prior(inputs)
+        next_priors = self.network.prior(following) if following else None
+        return batch._replace(priors=losses.taken(priors, batch.actions), start_priors=priors, next_priors=next_priors)
 
     def as_outputs(self, coefficients: Tensor, batch: Batch) -> Tensor:
         return coefficients

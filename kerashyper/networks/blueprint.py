@@ -38,14 +38,14 @@ class Blueprint:
         dtype = "mixed_bfloat16" if self.settings.mixed_precision else "float32"
         return BuiltInTorso(self.parts, self.rng, replace(self.settings, **changes), dtype=dtype)
 
-    def new_prior_torso(self) -> Torso:
+    def new_prior_torso(self, width: int | None = None) -> Torso:
         # The prior is not normalized: it has to grow away from the data, which is what draws the agent there.
-        return self.new_torso(layer_norm=False, fourier_features=0)
+        return self.new_torso(layer_norm=False, fourier_features=0, width=width or self.settings.width)
 
-    def new_torsos(self) -> tuple[Torso, Torso]:
+    def new_torsos(self, prior_width: int | None = None) -> tuple[Torso, Torso]:
         """A torso to train, and one with other weights for the prior."""
         torso = self.new_torso()
-        prior_torso = self.new_prior_torso()
+        prior_torso = self.new_prior_torso(prior_width)
         if isinstance(prior_torso, UserTorso):
             prior_torso.differ_from(torso, self.rng)
         return torso, prior_torso

@@ -90,6 +90,10 @@ class QNetwork(keras.Model):
         features = self.prior_torso.call(inputs)
         return affine(lambda each: self._over_bins(self.head.prior(each)) * self.prior_gain, features)
 
+    def hidden_weights(self) -> list[keras.Variable]:
+        """Those that may decay. The head is left out, since it has to cancel the prior wherever there are data."""
+        return self.torso.trainable_weights
+
     def output_weights(self) -> list[keras.Variable]:
         """The weights that multiply every value by a factor, when each of them is multiplied by it."""
         last = self.head.trainable_weights if self.head is not None else [self.torso.kernel, self.torso.bias]

@@ -73,13 +73,14 @@ class BuiltInTorso(Torso):
     """Two layers of `width` for vectors and states; convolutions and then one wider layer for images.
 
     `layer_norm` normalizes the last layer before its ReLU. That bounds the features, so values cannot run away as
-    they are bootstrapped from each other.
+    they are bootstrapped from each other. With an actor, a vector's first layer is normalized too.
     """
 
     def __init__(self, parts: list[Part], rng: np.random.Generator, settings: Settings, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
         self.parts = Untracked(parts)
         self.layer_norm = settings.layer_norm
+        self.normalizes_vectors = settings.layer_norm and settings.actor_critic
         self.is_small = settings.small_convolutions
         self.has_raw_pixels = not settings.scale_pixels
         self.marginals = settings.marginals
@@ -166,6 +167,8 @@ class BuiltInTorso(Torso):
                 x = layer.call(x) if isinstance(layer, Convolutions) else apply(layer, x)
             if part.kind == "state":
                 x = x + self.bias
+            if part.kind == "vector" and self.normalizes_vectors:
+                x = standardize(ops.cast(x, "float32"))
             pieces.append(ops.relu(x) if part.kind != "image" else min_max(x) if self.has_raw_pixels else x)
         x = apply(self.last, pieces[0] if len(pieces) == 1 else ops.concatenate(pieces, axis=1))
         return ops.relu(standardize(ops.cast(x, "float32")) if self.layer_norm else x)
@@ -193,5 +196,5 @@ def standardize(x: Tensor) -> Tensor:
     if not is_symbolic(x):
         return ops.layer_normalization(x, epsilon=1e-5)
     # torch's ONNX converter cannot take that.
-    centred = x - ops.mean(x, axis=1, keepdims=True)
-    return centred * ops.rsqrt(ops.mean(centred * centred, axis=1, keepdims=True) + 1e-5)
+    centred = x - ops.mean(x, axis=-1, keepdims=True)
+    return centred * ops.rsqrt(ops.mean(centred * centred, axis=-1, keepdims=True) + 1e-5)

@@ -23,6 +23,7 @@ class Batch(NamedTuple):
     next_priors: Tensor = None  # (actions, 1 + M)
     target_indices: Tensor = None  # (n, 1 + M), each with a leading 1.
     loss_indices: Tensor = None  # (loss_samples, 1 + M)
+    target_noise: Tensor = None  # (dimensions,): added to an actor's next action.
     start_priors: Tensor = None  # (actions, 1 + M): in place of `priors`, where the loss compares the actions.
     bounds: Tensor = None  # (2,): the least and the most that the next state counts as worth.
     is_best: Tensor = None  # 1 if exact backups show that no known action is better, and otherwise 0.

@@ -45,6 +45,7 @@ class Settings:
     noise_scale: float = _setting(0.0, checks.number)
     weight_penalty: float = _setting(0.0, checks.number)
     caution: float = _setting(0.015, checks.number)
+    action_noise: float = _setting(0.0, checks.number, high=1)
     epsilon: float = _setting(0.0, checks.number, high=1)
     epsilon_steps: int = _setting(0, checks.whole, low=0)
     gamma: float = _setting(0.99, checks.number, high=1)
@@ -73,6 +74,7 @@ class Settings:
     life_loss_is_terminal: bool = _setting(False, checks.flag, fixed=True)
     mixed_precision: bool = _setting(False, checks.flag, fixed=True)
     cache_prior: bool = _setting(True, checks.flag, fixed=True)
+    actor_critic: bool = _setting(False, checks.flag, fixed=True)
     bins: int = _setting(DEFAULT_BINS, checks.whole, fixed=True, low=2, high=1024)
     emulators: int = _setting(1, checks.whole, fixed=True, high=1024)
     small_convolutions: bool = _setting(False, checks.flag, fixed=True)
@@ -107,7 +109,7 @@ class Settings:
         """Less what is particular to HyperFQI, which leaves one index an episode, a prior of size 1, uniform replay."""
         acting = replace(self, resample="reset", optimism=1, noise_scale=0.0, weight_penalty=0.0, recency=1.0)
         plain = replace(acting, patience=0.0, advantage_learning=0.0, fourier_features=0, dueling=False)
-        plain = replace(plain, target_index="independent", stride=1)
+        plain = replace(plain, target_index="independent", stride=1, action_noise=0.0)
         return replace(plain, prior_scale=1.0, posterior_scale=1.0, scale_prior=True)
 
 

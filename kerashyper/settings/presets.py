@@ -58,6 +58,7 @@ _AUTO = replace(
     resample="step",
     target_index="mean",
     prior_scale=0.5,
+    action_noise=0.2,
     advantage_learning=0.8,
     n_step=3,
     dueling=True,
@@ -107,20 +108,24 @@ _FRUGAL = {
     "shift": 3,
 }
 _GRIDS = {"gamma": 0.95, "n_step": 5, "patience": 100.0, "updates_per_step": Schedule(0.5, 0.25, 50_000)}
-# Many joints: the spread shrinks too soon to show what each one does, so some act at random.
-_MANY_JOINTS = {
-    "width": 256,
-    "bins": 9,
-    "n_step": 4,
+# Joints work together, which values for each one cannot show.
+_ACTOR = {
+    "actor_critic": True,
+    "patience": 100.0,  # Where rewards are dense, more exploring makes the critic's errors far larger.
+    "width": 128,
+    "cache_prior": False,
     "fourier_features": 0,
-    "epsilon": 0.05,
-    "advantage_learning": 0.5,
+    "advantage_learning": 0.0,
+    "action_noise": 0.1,
+    "n_step": 5,
     "double_q": False,
     "weight_decay": 0.1,
+    "adam_epsilon": 1e-7,
     "batch_size": 128,
-    "learning_starts": 2000,
+    "learning_starts": 5000,
     "updates_per_step": 0.5,
     "target_period": 8,
+    "target_rate": 0.08,
 }
 # Most features of a memory or of a goal do not matter, and counts over so many say little.
 _MANY_INPUTS = {"weight_decay": 0.3, "patience": 100.0}
@@ -150,14 +155,18 @@ class Kind(NamedTuple):
     is_atari: bool = False
     has_goals: bool = False
     has_long_memory: bool = False
-    n_continuous: int = 0  # Dimensions of the action.
+    n_joints: int = 0  # The action's dimensions, if an actor could choose them.
 
 
 def preset_settings(preset: str | Preset, kind: Kind) -> Settings:
     """Every preset but the paper's is one algorithm, with sizes and schedules for the kind of task."""
-    if isinstance(preset, Preset):
-        return preset_settings(preset.name, kind).override(preset.changes)
-    checks.choice("preset", preset, PRESETS)
+    preset = preset if isinstance(preset, Preset) else Preset(preset)
+    is_plain = not (preset.name == "paper" or kind.has_goals or has_large_image(kind.parts))
+    has_actor = preset.changes.get("actor_critic", is_plain and kind.n_joints >= MANY_JOINTS)
+    return _named(preset.name, kind, has_actor).override(preset.changes)
+
+
+def _named(preset: str, kind: Kind, has_actor: bool) -> Settings:
     parts = kind.parts
     is_atari = kind.is_atari
     if preset == "paper":
@@ -173,8 +182,8 @@ def preset_settings(preset: str | Preset, kind: Kind) -> Settings:
         raise ValueError('`preset="frugal"` is for pictures of at least 36 × 36. On others, raise `updates_per_step`.')
     else:
         settings = _AUTO.override(_GRIDS if parts[0].kind == "image" else {})
-    if kind.n_continuous >= MANY_JOINTS and not (preset == "paper" or kind.has_goals or has_large_image(parts)):
-        settings = settings.override(_MANY_JOINTS)
+    if has_actor:
+        settings = settings.override(_ACTOR)
     if kind.has_goals and preset != "paper":
         settings = settings.override(_GOALS)
     if kind.has_long_memory:

@@ -71,6 +71,12 @@ class Actions(ABC):
     def are_landmarks(self, codes: np.ndarray) -> np.ndarray | bool:
         return True
 
+    def jittered(
+        self, codes: np.ndarray, noise: float, allowed: np.ndarray | None, rng: np.random.Generator
+    ) -> np.ndarray:
+        """A batch with each continuous dimension moved by Gaussian noise, whose deviation is in half ranges."""
+        return codes
+
     def allows(self, allowed: np.ndarray, code: Code) -> bool:
         return bool(allowed[np.rint(code).astype(int)].all())
 
@@ -222,6 +228,13 @@ class DecoupledActions(Actions):
             functions = rows.max(axis=-2, keepdims=True).sum(axis=-3, keepdims=True).argmax(axis=-1, keepdims=True)
             rows = np.take_along_axis(rows, functions, axis=-1)
         return self.first + rows[..., 0].argmax(axis=-1)
+
+    def jittered(
+        self, codes: np.ndarray, noise: float, allowed: np.ndarray | None, rng: np.random.Generator
+    ) -> np.ndarray:
+        deviations = noise * (self._sizes - 1) / 2 * self.dimensions.is_binned
+        wanted = codes + deviations * rng.standard_normal(codes.shape)
+        return self.best(-np.abs(np.arange(self.n) - wanted[..., self._owners])[..., None], allowed)
 
     def nearest_landmarks(self, codes: np.ndarray) -> np.ndarray:
         return np.square((codes[..., None, :] - self.landmarks) / self._sizes).sum(axis=-1).argmin(axis=-1)

@@ -27,6 +27,7 @@ class Dimensions:
 
     def __init__(self, space: Space, bins: int) -> None:
         self.space = space
+        self._bins = bins
         self.leaves = list(leaves_of(space, "action"))
         n_dimensions = sum(math.prod(leaf.shape) for _, leaf in self.leaves)
         self._refuse_beyond(MAX_CHOICES_IN_ALL, n_dimensions, "dimensions")
@@ -37,6 +38,12 @@ class Dimensions:
         self.is_binned = tuple(isinstance(leaf, spaces.Box) for _, leaf in pairs)
         self.sizes = tuple(map(len, self.choices))
         self._refuse_beyond(MAX_CHOICES_IN_ALL, sum(self.sizes), "choices over all its dimensions")
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether every dimension is a range of floats, and so has as many choices as there are bins."""
+        kinds = zip(self.choices, self.is_binned, strict=True)
+        return all(is_binned and own.dtype.kind == "f" for own, is_binned in kinds) and set(self.sizes) == {self._bins}
 
     def _choices(self, path: Path, leaf: Any, bins: int) -> Iterator[np.ndarray]:
         if isinstance(leaf, spaces.Box):

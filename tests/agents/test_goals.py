@@ -5,6 +5,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from kerashyper import HyperFQI, Preset, load
+from kerashyper.agents.neural import hindsight
 from recipes.tasks.goals_and_memory import BitFlip
 from tests.support import assert_same_state, fitted
 
@@ -57,7 +58,8 @@ def side_by_side():
 @pytest.mark.parametrize(
     ("env", "ends"), [(Line, True), (OneAtATime, True), (Endless, False), (Warmer, False), (side_by_side, True)]
 )
-def test_a_new_goal_is_reached_later_in_the_same_episode_and_only_its_part_of_the_reward_changes(env, ends):
+def test_a_goal_from_later_in_the_same_episode_changes_only_its_part_of_the_reward(env, ends, monkeypatch):
+    monkeypatch.setattr(hindsight, "ANY_SHARE", 0)
     run = fitted(env, 94, learning_starts=93, recency=1, patience=0, gamma=0.9).state_
     batch = run.experience.draw((1, 4000), False, False, run.rngs["training"])
     here, goal, gap, distance = batch.observations[0][0].T
@@ -73,10 +75,57 @@ def test_a_new_goal_is_reached_later_in_the_same_episode_and_only_its_part_of_th
     assert (run.replay.rows["observation_0"][: run.replay.rows.n_used, 1] == -1).all()
 
 
-def test_goals_that_have_left_a_small_replay_are_not_used():
+def test_half_of_the_new_goals_are_from_any_episode_that_is_still_in_the_replay():
     run = fitted(Line, 300, buffer_size=50).state_
-    here, goal, *_ = run.experience.draw((1, 2000), False, False, run.rngs["training"]).observations[0][0].T
-    assert ((goal == -1) | ((goal > here) & (goal <= here + 4))).all()
+    here, goal, *_ = run.experience.draw((1, 4000), False, False, run.rngs["training"]).observations[0][0].T
+    here, goal = here[goal != -1], goal[goal != -1]
+    # The last 50 steps are of episodes 62 to 74. One goal in 12 from any of those is from the step's own.
+    assert 6200 < goal.min() < goal.max() <= 7404
+    assert (goal // 100 != here // 100).mean() == pytest.approx(0.5 * 11 / 12, abs=0.06)
+
+
+class Plane(gymnasium.Env):
+    """A slow ball with momentum, and a goal that is drawn for each episode."""
+
+    place = spaces.Box(-np.inf, np.inf, (2,))
+    observation_space = spaces.Dict(achieved_goal=place, desired_goal=place, speed=place)
+    action_space = spaces.Discrete(4)
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return (np.linalg.norm(achieved_goal - desired_goal, axis=-1) < 0.5).astype(float)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.at, self.goal = self.np_random.uniform(-2, 2, (2, 2))
+        self.speed = np.zeros(2)
+        self.time = 0
+        return self.seen(), {}
+
+    def seen(self):
+        return {"achieved_goal": self.at, "desired_goal": self.goal, "speed": self.speed}
+
+    def step(self, action):
+        self.speed = 0.8 * self.speed + 0.005 * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]][action])
+        self.at = self.at + self.speed
+        self.time += 1
+        return self.seen(), float(self.compute_reward(self.at, self.goal, {})), False, self.time == 100, {}
+
+
+def test_the_counts_leave_out_the_goal_and_the_waves_run_alike_along_both_goals():
+    agent = fitted(Plane, 400, learning_starts=390)
+    here = {"achieved_goal": agent.state_.replay.rows["observation_0"][5, :2], "speed": np.zeros(2)}
+    cells = agent.state_.experience.explorer.cells
+    assert np.abs(cells.projection).any(axis=1).tolist() == [1, 1, 0, 0, 1, 1, 0, 0, 0, 0]
+    assert len(set(agent.novelty([here | {"desired_goal": np.full(2, far)} for far in (0.0, 1.0, 50.0)]))) == 1
+    frozen = {name: np.asarray(each) for name, each in agent.state_.learner.arrays().items()}
+    assert frozen["frozen/scaler/factor"][:2].tolist() == frozen["frozen/scaler/factor"][2:4].tolist()
+    is_read = frozen["frozen/torso/waves/kernel"][10:] != 0
+    assert [is_read[:, wave].nonzero()[0].tolist() for wave in (0, 1)] == [[0, 1], [2, 3]]
+
+
+@pytest.mark.slow
+def test_a_slow_way_to_a_goal_gets_held_actions_though_speeds_change_quickly():
+    assert HyperFQI(Plane, updates_per_step=0.05, random_state=0).fit(steps=2100, verbose=False).settings_.stride >= 4
 
 
 def test_goals_reach_the_env_in_their_own_form():

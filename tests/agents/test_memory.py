@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from kerashyper import HyperFQI, load
 from kerashyper.features.memory import slot_rates
 from recipes.tasks.demonstrations import recorded
+from recipes.tasks.goals_and_memory import TMaze
 from tests.support import Clock, Sampled, assert_same_state, collector, fitted, stored
 
 
@@ -92,6 +93,13 @@ def test_a_late_question_is_answered_by_evaluate_by_an_actor_and_after_loading()
             actor.state = pickle.loads(state)
             observation, reward, ended, _, _ = env.step(actor.act(observation, reward))
         assert (reward, actor.q_values()[0].argmax()) == (1, env.cue)
+
+
+def test_the_counts_are_of_plain_observations_and_give_no_bounds():
+    explorer = fitted(lambda: TMaze(3), 400, memory=16).state_.experience.explorer
+    # The end, two signs, the corridor and the junction.
+    assert (explorer.graph.cells.size, explorer.bounds) == (5, None)
+    assert not explorer.graph.pairs.has_prize.any()
 
 
 def test_what_has_no_state_is_refused_with_the_way_out():

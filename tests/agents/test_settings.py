@@ -74,8 +74,8 @@ KINDS = {"sparse_updates": "states"}
 KINDS |= dict.fromkeys(("small_convolutions", "marginals", "halve_pictures", "scale_pixels", "shift"), "pixels")
 # These change where the work is done, and each has tests of its own.
 ELSEWHERE = ("cache_prior", "emulators", "replay_on_device")
-ELSEWHERE += ("bins", "caution", "channels_first")  # These need a `Box` of actions, a log, or a torso.
-ELSEWHERE += ("hindsight", "memory")  # These need goals, or an actor.
+ELSEWHERE += ("bins", "actor_critic", "action_noise")  # These need a `Box` of actions.
+ELSEWHERE += ("caution", "channels_first", "hindsight", "memory")  # And these a log, a torso, goals or a past.
 
 
 @cache

@@ -72,6 +72,10 @@ class NeuralAgent(Agent[NeuralRun]):
     def _n_stacked(self) -> int:
         return self._memory if self._memory <= MOST_STACKED else 1
 
+    @property
+    def _can_have_actor(self) -> bool:
+        return False
+
     def adapt_preset(self, settings: Settings) -> Settings:
         """What this kind of agent changes in every preset. `settings` is a frozen dataclass."""
         return settings
@@ -113,8 +117,10 @@ class NeuralAgent(Agent[NeuralRun]):
     def _resolve_settings(self, task: Task, log: Log | None = None) -> Settings:
         plain = Features(task)
         parts = plain.parts
-        n_continuous = sum(plain.actions.dimensions.is_binned) if log is None else 0
-        kind = Kind(parts, task.is_atari, Goals.are_in(plain.observations), self._memory > MOST_STACKED, n_continuous)
+        dimensions = plain.actions.dimensions
+        takes_actor = self._can_have_actor and dimensions.is_continuous
+        n_joints = len(dimensions.sizes) if takes_actor and log is None else 0
+        kind = Kind(parts, task.is_atari, Goals.are_in(plain.observations), self._memory > MOST_STACKED, n_joints)
         preset = preset_settings(self.preset, kind)
         if log is not None:
             changes = getattr(self.preset, "changes", {})
@@ -128,6 +134,11 @@ class NeuralAgent(Agent[NeuralRun]):
         adapted = self.adapt_preset(start)
         kept = {name: getattr(preset, name) for name in SCHEDULED if getattr(adapted, name) == getattr(start, name)}
         settings = replace(adapted, **kept).override(self.get_params(deep=False))
+        if settings.actor_critic and not takes_actor:
+            raise ValueError(
+                "`actor_critic=True` is for HyperFQI with its own network and update, and for actions that are "
+                f"ranges of floats. Received: {type(self).__name__}, with {task.action_space!s:.200}"
+            )
         # A user's torso is promised pixels from 0 to 1.
         if self.torso is not None:
             is_first = keras.config.image_data_format() == "channels_first"

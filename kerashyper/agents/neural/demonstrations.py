@@ -11,7 +11,7 @@ from kerashyper.replay import Batch, Layout, Replay
 from kerashyper.runtime.archive import Json, Reader
 from kerashyper.settings import Settings
 
-FIRST_UPDATES = 2000  # On the demonstrations alone, before any step.
+FIRST_UPDATES = 8000  # On the demonstrations alone, before any step.
 BATCH_SHARE = 0.25
 WEIGHT = 2.0
 FADE_A_STEP = 30

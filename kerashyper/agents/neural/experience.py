@@ -40,9 +40,7 @@ class Experience:
         self.renew_explorer()
 
     def renew_explorer(self) -> None:
-        settings = self._clock.settings
-        memory = settings.memory if self._features.memory else 0
-        self.explorer = Explorer(self.replay, self._features.actions, memory) if settings.patience else None
+        self.explorer = Explorer(self.replay, self._features) if self._clock.settings.patience else None
         self.next_review_at = 0
 
     @property

@@ -1,4 +1,4 @@
-"""Hindsight experience replay (Andrychowicz and others, 2017), with goals from later in the same episode."""
+"""Hindsight experience replay (Andrychowicz and others, 2017), with goals that were achieved later, or at any time."""
 
 import warnings
 from contextlib import suppress
@@ -14,6 +14,7 @@ from kerashyper.replay import Batch, Replay
 from kerashyper.runtime.archive import Arrays
 
 LONGEST_REACH = 1000  # Steps between a step and its new goal.
+ANY_SHARE = 0.5  # Of the new goals. One from another episode teaches ways that no episode has gone whole.
 N_PROBES = 3
 SCALE_SAMPLE = 4096
 
@@ -122,7 +123,9 @@ class Hindsight:
         if judge is None or not len(places):
             return None
         own = slots[places]
-        goals = self._achieved(self._trail[rng.integers(first, end)])
+        is_any = rng.random(len(own)) < ANY_SHARE
+        givers = rng.integers(np.where(is_any, 0, first), np.where(is_any, len(self._trail), end))
+        goals = self._achieved(self._trail[givers])
         vectors = self._vectors(own)
         achieved = np.tile(vectors[:, self.goals.achieved], (2, 1))
         new, old = np.split(judge.rewards(achieved, np.concatenate([goals, vectors[:, self.goals.desired]])), 2)

@@ -24,6 +24,7 @@ _CHANGES: dict[str, Any] = {
     "prior_scale": 0.5,
     "double_q": True,
     "patience": 0,
+    "action_noise": 0,
     "advantage_learning": 0,
     "fourier_features": 0,
     "n_step": 3,

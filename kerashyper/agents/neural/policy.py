@@ -60,6 +60,14 @@ class NeuralPolicy(Policy):
         """With no prior there is nothing to explore by, and after a log the agent is cautious."""
         return self.clock.patience if self.clock.settings.prior_scale and not self.experience.caution.n_logged else 0.0
 
+    @property
+    def _noise(self) -> float:
+        """Where rewards are dense the counts rest, and the spread shrinks too soon to show what nearby actions do."""
+        settings = self.clock.settings
+        explorer = self.experience.explorer
+        is_needed = settings.actor_critic or (explorer is not None and not explorer.budget.is_sparse)
+        return settings.action_noise if is_needed else 0.0
+
     def explore(self, lanes: Lanes, rows: np.ndarray, rng: np.random.Generator, is_training: bool) -> np.ndarray:
         if self.clock.stride == 1:
             return self._choose(lanes, rows, rng, is_training)
@@ -70,6 +78,9 @@ class NeuralPolicy(Policy):
         return actions
 
     def _choose(self, lanes: Lanes, rows: np.ndarray, rng: np.random.Generator, is_training: bool) -> np.ndarray:
+        if is_training and not self.values.calibrated and self.clock.settings.actor_critic:
+            # Evenly, since a critic of whole actions has to learn the middle of each range as well as its bounds.
+            return self.actions.best(rng.random((len(rows), self.actions.n, 1)), lanes.seen.take(rows).allowed)
         if is_training and not self.values.calibrated:
             return np.array([self.actions.random(rng, lanes.seen.mask_at(row)) for row in rows])
         which = lanes.which(rows)
@@ -156,6 +167,8 @@ class NeuralPolicy(Policy):
     def _best_or_random(self, seen: Seen, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         settings = self.clock.settings
         actions = self.actions.best(values, seen.allowed)
+        if noise := self._noise:
+            actions = self.actions.jittered(actions, noise, seen.allowed, rng)
         remaining = max(1 - self.clock.history.n_steps / settings.epsilon_steps, 0) if settings.epsilon_steps else 0
         if epsilon := settings.epsilon + (1 - settings.epsilon) * remaining:
             # Decoupled dimensions are drawn apart, so that each one's effect shows beside the others' usual choices.

@@ -147,7 +147,8 @@ class NeuralRun(Run):
         experience = self.experience
         if settings.stride == "auto" and experience.n_remembered >= strides.MEASURED_AFTER:
             has_others_steps = experience.caution.n_logged or experience.demonstrations
-            self._settle_stride(1 if has_others_steps else strides.best_stride(experience.explorer))
+            has_goals = self.features.goals is not None
+            self._settle_stride(1 if has_others_steps else strides.best_stride(experience.explorer, has_goals))
         least = max(settings.learning_starts, MIN_CALIBRATION if self.values.has_scales_to_fix else 1)
         # An agent that was saved without its replay gathers a new one before it learns again.
         if experience.n_remembered - len(self.in_hand) >= least:

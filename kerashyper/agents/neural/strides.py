@@ -29,14 +29,16 @@ def hold(
     return is_over
 
 
-def best_stride(explorer: Explorer | None) -> int:
+def best_stride(explorer: Explorer | None, has_goals: bool) -> int:
     """Above 1 only if rewards are sparse, the features change slowly, and no region could tell single steps apart."""
     if explorer is None or explorer.cells is None or explorer.replay.n_steps > 2 * MEASURED_AFTER:
         return 1
-    if explorer.cells.radius < LEAST_STRIDE or not explorer.budget.is_sparse:
-        return 1
     replay = explorer.replay
     slots = replay.oldest_first(MEASURED_AFTER)
+    # The counts leave out the goal, so they cannot foresee even a reward that only says whether it is reached.
+    is_sparse = explorer.budget.is_sparse or (has_goals and len(np.unique(replay.steps["reward"][slots])) <= 2)
+    if explorer.cells.radius < LEAST_STRIDE or not is_sparse:
+        return 1
     slots = slots[~replay.steps["terminal"][slots]]
     ends = [replay.rows.at(replay.steps[end][slots]) for end in ("start", "arrival")]
     # Among many switches, each is seldom thrown. But a step that throws one is not small.
@@ -44,5 +46,8 @@ def best_stride(explorer: Explorer | None) -> int:
     after = ends[1][-1]
     if before.ndim == 2 and (np.abs(after - before) > JUMP * np.ptp(after, axis=0)).any(axis=1).mean() > 0.5:
         return 1
-    stride = round(explorer.cells.time_scale(*ends) / STRIDES_A_DEVIATION)
+    if not len(scales := explorer.cells.time_scales(*ends)):
+        return 1
+    # Of places and speeds, the lower median is a speed's. A goal is a place, so with one both count.
+    stride = round(float(np.quantile(scales, 0.5, method="linear" if has_goals else "lower")) / STRIDES_A_DEVIATION)
     return min(stride, LONGEST_STRIDE) if stride >= LEAST_STRIDE else 1

@@ -14,7 +14,7 @@ from kerashyper.learner.device_frames import DeviceFrames
 from kerashyper.runtime.locks import letting_others_act
 
 DIVERGENCE_CHECK = 2000  # Updates between two looks at the loss, each of which waits for the device.
-PICTURE_ERROR_PERIOD = 10_000
+COSTLY_ERROR_PERIOD = 10_000
 LEAST_REVIEW_PERIOD = 128
 REVIEWS_A_DOUBLING = 20
 
@@ -63,6 +63,9 @@ class Trainer:
             # The maximum over a sampled function would reward going where the log has never been.
             target_indices += np.float32(experience.logged_share) * (learner.update.distribution.mean - target_indices)
         batch = batch._replace(target_indices=target_indices, loss_indices=learner.update.draw_loss_indices(rng, shape))
+        if settings.actor_critic:
+            noise = rng.standard_normal((*shape, len(learner.network.sizes)), np.float32)
+            batch = batch._replace(target_noise=np.float32(settings.action_noise) * noise)
         learner.learn(batch.in_units(values.centre, values.unit), scalars, rng, frames)
         if learner.n_updates % DIVERGENCE_CHECK < n_updates and not math.isfinite(loss := learner.figure("loss")):
             raise FloatingPointError(
@@ -97,9 +100,10 @@ class Trainer:
             self._review_scale(slots, all_lanes)
         if explorer := experience.explorer:
             explorer.review(experience.n_remembered, self._clock.gamma, self._clock.patience, self._rngs["training"])
-            # With pictures, a measurement takes as long as a hundred steps, so it waits for them to double.
-            period = min(PICTURE_ERROR_PERIOD, 1 << n_stored.bit_length())
-            if experience.next_review_at // period > n_stored // period or not self._has_pictures:
+            # With pictures or an actor, a measurement takes as long as a hundred steps, so it waits for them to double.
+            is_costly = self._has_pictures or self._clock.settings.actor_critic
+            period = min(COSTLY_ERROR_PERIOD, 1 << n_stored.bit_length())
+            if experience.next_review_at // period > n_stored // period or not is_costly:
                 self.measure_value_error()
 
     def _review_scale(self, slots: np.ndarray, all_lanes: Sequence[Lanes]) -> None:

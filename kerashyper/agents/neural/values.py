@@ -35,6 +35,7 @@ class Values:
         settings = clock.settings
         parts = features.parts
         self._actions = features.actions
+        self._goals = features.goals
         self._clock = clock
         self._replay = replay
         self._is_linear = not isinstance(update.network, NonlinearNetwork)
@@ -118,7 +119,7 @@ class Values:
                 steps = {name: column[: len(replay)] for name, column in replay.steps.items()}
                 ends = [self._scaler.linear(replay.rows.at(steps[end])[-1]) for end in ("start", "arrival")]
                 moves = Moves(ends[0], ends[1], self._actions.nearest_landmarks(steps["action"]), steps["terminal"])
-                directions = wave_directions(moves, waves.units, rng)
+                directions = self._wave_directions(moves, waves.units, rng)
                 self.learner.assign(waves.kernel, np.vstack([0 * directions, directions]))
         if self._pictures:
             sample = replay.rows.at(rows[:: math.ceil(len(rows) / PIXEL_SAMPLE)])
@@ -130,6 +131,15 @@ class Values:
         else:
             self._look_again(all_lanes)
         self.calibrated = True
+
+    def _wave_directions(self, moves: Moves, count: int, rng: np.random.Generator) -> np.ndarray:
+        """With goals, half of the waves run along the achieved goal, and half along the desired one."""
+        if (goals := self._goals) is None:
+            return wave_directions(moves, count, rng)
+        identity = np.eye(moves.before.shape[1])
+        own = wave_directions(moves.projected(identity[:, goals.achieved]), count, rng)
+        is_even = np.arange(count) % 2 == 0
+        return np.where(is_even, identity[:, goals.achieved] @ own, identity[:, goals.desired] @ own)
 
     def cache_priors(self, replay: Replay, rows: np.ndarray, n_wanted: int = 0) -> np.ndarray:
         """Also return about `n_wanted` of them."""
