@@ -65,7 +65,7 @@ class ActorCriticUpdate(Update):
         if batch.value_weights is not None:
             loss = loss * batch.value_weights
         if batch.imitation is not None:
-            # Without rewards, nothing else would train the torso.
+            # This reaches the torso, which demonstrations without rewards would otherwise leave untrained.
             misses = ops.tanh(network.proposal(features)) - taken
             loss = loss + IMITATION_WEIGHT * batch.imitation * ops.sum(ops.square(misses), axis=-1)
         if scalars.caution is not None:

@@ -189,3 +189,46 @@ class Drift(gymnasium.Env):
 def test_dense_rewards_are_seen_as_dense_though_nearly_every_try_is_a_first():
     agent = fitted(Drift, 900, learning_starts=200, updates_per_step=0.05, patience=1e6)
     assert agent.state_.experience.explorer.budget.is_dense
+
+
+class Paying(Sampled):
+    def __init__(self, pay):
+        super().__init__(action_space=spaces.Box(np.float32([-1, -3, 0]), np.float32([1, 3, 2])), length=50)
+        self.pay = pay
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(self.pay(observation[0], action)), *rest
+
+
+@pytest.mark.parametrize(
+    ("pay", "is_dense"),
+    [
+        (lambda x, a: -1, False),
+        (lambda x, a: 100 * (x > 0.95), False),
+        (lambda x, a: 100 * (x > 0.95) - 0.1 * a @ a, False),
+        (lambda x, a: 1e6 - np.abs(a).sum(), False),
+        (lambda x, a: x - 0.1 * a @ a, True),
+        (lambda x, a: 0.01 * x - 100 * (x > 0.95), True),
+    ],
+)
+def test_the_actor_stays_only_if_the_first_rewards_depend_on_the_state(pay, is_dense):
+    agent = HyperFQI(Paying(pay), updates_per_step=0, gamma=0.9, random_state=0).fit(steps=255, verbose=False)
+    assert agent.settings_.actor_critic
+    settings = agent.partial_fit(steps=1, verbose=False).settings_
+    assert isinstance(agent.network_, ActorCritic) == is_dense
+    assert (settings.learning_starts, settings.gamma) == (5000 if is_dense else 256, 0.9)
+
+
+@pytest.mark.slow
+def test_a_run_that_is_saved_before_or_after_it_gives_up_its_actor_resumes_and_a_chosen_one_stays():
+    def env():
+        return Paying(lambda x, a: x > 0.9)
+
+    agent = HyperFQI(env, random_state=0).fit(steps=200, verbose=False)
+    agent.save("before.kh")
+    agent.partial_fit(steps=100, verbose=False).save("after.kh")
+    assert (agent.n_updates_, agent.settings_.actor_critic) == (40, False)
+    assert_same_state(agent, load("after.kh", env=env))
+    assert load("before.kh", env=env).partial_fit(steps=100, verbose=False).n_updates_ == 40
+    assert HyperFQI(env, preset=Preset(actor_critic=True)).fit(steps=300, verbose=False).settings_.actor_critic

@@ -107,19 +107,24 @@ class NeuralAgent(Agent[NeuralRun]):
             return self.make_update(self.make_network(blueprint), blueprint.settings)
 
         run = NeuralRun(task, seed, settings, checked_torso("torso", self.torso), make)
+        self._pass_choices_to(run)
+        return run
+
+    def _pass_choices_to(self, run: NeuralRun) -> None:
         run.keeps_gamma = self._is_chosen("gamma")
         run.policy.scores = self.make_explorer()
-        return run
+        if run.settings.actor_critic and "actor_critic" not in getattr(self.preset, "changes", ()):
+            run.if_sparse = self._resolve_settings(run.task, may_have_actor=False)
 
     def _is_chosen(self, setting: str) -> bool:
         return getattr(self, setting) is not None or setting in getattr(self.preset, "changes", ())
 
-    def _resolve_settings(self, task: Task, log: Log | None = None) -> Settings:
+    def _resolve_settings(self, task: Task, log: Log | None = None, may_have_actor: bool = True) -> Settings:
         plain = Features(task)
         parts = plain.parts
         dimensions = plain.actions.dimensions
         takes_actor = self._can_have_actor and dimensions.is_continuous
-        n_joints = len(dimensions.sizes) if takes_actor and log is None else 0
+        n_joints = len(dimensions.sizes) if takes_actor and may_have_actor and log is None else 0
         kind = Kind(parts, task.is_atari, Goals.are_in(plain.observations), self._memory > MOST_STACKED, n_joints)
         preset = preset_settings(self.preset, kind)
         if log is not None:
@@ -153,7 +158,7 @@ class NeuralAgent(Agent[NeuralRun]):
         # What is no setting, such as the preset or the torso, was used to build the agent.
         super()._take_up([name for name in changed if not hasattr(run.settings, name)])
         old = run.settings
-        resolved = self._resolve_settings(run.task)
+        resolved = self._resolve_settings(run.task, may_have_actor=old.actor_critic)
         new = replace(old, **{name: getattr(resolved, name) for name in changed})
         changed = [name for name in changed if getattr(new, name) != getattr(old, name)]
         super()._take_up([name for name in changed if name in FIXED_SETTINGS])
@@ -162,8 +167,7 @@ class NeuralAgent(Agent[NeuralRun]):
             for lanes in run.all_lanes:
                 lanes.has_sample[:] = False
         run.take_up(new)
-        run.policy.scores = self.make_explorer()
-        run.keeps_gamma = self._is_chosen("gamma")
+        self._pass_choices_to(run)
 
     def _fit_log(self, log: Log | None, steps: int | None, callbacks: list[Callback], afresh: bool) -> Self:
         steps = checks.whole("steps", offline.DEFAULT_UPDATES if steps is None else steps, low=0)

@@ -66,7 +66,7 @@ class NeuralPolicy(Policy):
         settings = self.clock.settings
         explorer = self.experience.explorer
         is_needed = settings.actor_critic or (explorer is not None and not explorer.budget.is_sparse)
-        return settings.action_noise if is_needed else 0.0
+        return settings.action_noise if is_needed and settings.prior_scale and self.scores is None else 0.0
 
     def explore(self, lanes: Lanes, rows: np.ndarray, rng: np.random.Generator, is_training: bool) -> np.ndarray:
         if self.clock.stride == 1:

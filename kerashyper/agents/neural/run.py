@@ -8,7 +8,7 @@ import numpy as np
 
 from kerashyper import checks, migrations
 from kerashyper.agents.lanes import Lanes
-from kerashyper.agents.neural import strides
+from kerashyper.agents.neural import density, strides
 from kerashyper.agents.neural.clock import Clock
 from kerashyper.agents.neural.experience import Experience
 from kerashyper.agents.neural.policy import NeuralPolicy
@@ -21,13 +21,14 @@ from kerashyper.envs.source import Task
 from kerashyper.exploration import Course
 from kerashyper.features import Features
 from kerashyper.learner import Update
-from kerashyper.networks import Blueprint
+from kerashyper.networks import Blueprint, hypermodel_network
 from kerashyper.networks.user_torsos import torso_config
 from kerashyper.nn.indices import IndexDistribution, IndexStream
 from kerashyper.runtime.archive import Groups, Json, Reader
 from kerashyper.settings import Settings
 from kerashyper.spaces.seen import Seen
 
+_OF_THE_REPLAY = ("cache_prior", "buffer_size")
 MIN_CALIBRATION = 32  # Fewer steps than this say too little about any scale.
 
 
@@ -45,16 +46,31 @@ class NeuralRun(Run):
         self.clock = Clock(settings, self.history)
         self.experience = Experience(features, self.clock)
         self.replay = self.experience.replay
-        update = make(Blueprint(features.parts, self.actions.n, settings.at(0), torso, self.rngs["weights"]))
-        self.values = Values(update, features, self.clock, self.replay)
-        self.learner = self.values.learner
-        stream_seed = int(self.rngs["training"].integers(2**63))
-        self.policy = NeuralPolicy(self.values, self.experience, self.clock, self.actions, stream_seed)
-        self._perturbations = IndexStream(IndexDistribution("sphere", settings.index_dim), stream_seed + 1)
-        self.trainer = Trainer(self.policy, self.rngs)
+        self._torso = torso
+        self._stream_seed = int(self.rngs["training"].integers(2**63))
+        self._perturbations = IndexStream(IndexDistribution("sphere", settings.index_dim), self._stream_seed + 1)
+        self._build(make)
+        self.if_sparse: Settings | None = None  # Those with no actor, until the first rewards have decided.
         self.support = Support()
         self.updates_owed = 0.0
         self.keeps_gamma = False  # Whether the user chose it.
+
+    def _build(self, make: Callable[[Blueprint], Update]) -> None:
+        features = self.features
+        update = make(Blueprint(features.parts, self.actions.n, self.settings.at(0), self._torso, self.rngs["weights"]))
+        self.values = Values(update, features, self.clock, self.replay)
+        self.learner = self.values.learner
+        self.policy = NeuralPolicy(self.values, self.experience, self.clock, self.actions, self._stream_seed)
+        self.trainer = Trainer(self.policy, self.rngs)
+
+    def _settle_network(self, if_sparse: Settings) -> None:
+        """Nothing has been learnt yet, so only the steps are kept."""
+        self.if_sparse = None
+        if not (self.values.calibrated or density.has_dense_rewards(self.replay, if_sparse.bins)):
+            scores = self.policy.scores
+            self.clock.settings = replace(if_sparse, **{name: getattr(self.settings, name) for name in _OF_THE_REPLAY})
+            self._build(lambda blueprint: Update(hypermodel_network(blueprint), blueprint.settings))
+            self.policy.scores = scores
 
     @property
     def settings(self) -> Settings:
@@ -143,8 +159,10 @@ class NeuralRun(Run):
             self.values.calibrated = False
 
     def learn_on_schedule(self, n_new_steps: int) -> None:
-        settings = self.clock.settings
         experience = self.experience
+        if self.if_sparse and experience.n_remembered >= density.MEASURED_AFTER:
+            self._settle_network(self.if_sparse)
+        settings = self.clock.settings
         if settings.stride == "auto" and experience.n_remembered >= strides.MEASURED_AFTER:
             has_others_steps = experience.caution.n_logged or experience.demonstrations
             has_goals = self.features.goals is not None
