@@ -23,9 +23,9 @@ from gymnasium import spaces
 from kerashyper import HyperFQI, Log, estimate_return
 from kerashyper.callbacks import MLflowLogger
 from kerashyper.tables.spreadsheets import write_table
+from recipes.helpers.episodes import mean_return
 from recipes.helpers.options import at_least, make_parser
 from recipes.helpers.study import Study
-from recipes.tasks.demonstrations import play
 from recipes.tasks.logged import QUALITIES, TASKS, LoggedTask
 
 PEERS = ("BC", "BCQ", "CQL")
@@ -81,7 +81,7 @@ def trained(name: str, task: LoggedTask, quality: str, seed: int, args: argparse
 def policies(args: argparse.Namespace) -> Iterator[dict]:
     def measure(name: str, task: LoggedTask, quality: str, seed: int) -> dict[str, float]:
         policy, seconds = trained(name, task, quality, seed, args)
-        return {"return": play(task.make(), policy, args.episodes, EVALUATION_SEED), "seconds": seconds}
+        return {"return": mean_return(task.make(), policy, args.episodes, EVALUATION_SEED), "seconds": seconds}
 
     study = Study(args, "logs", f"runs-{args.rows}-{args.updates}")
     for seed, task, quality, name in itertools.product(args.seeds, args.tasks, args.qualities, args.agents):
@@ -95,7 +95,7 @@ def values(args: argparse.Namespace) -> Iterator[dict]:
     for name in args.tasks:
         task = TASKS[name]
         env = TASKS[name].make()
-        truth = play(env, task.good, 25 * args.episodes, EVALUATION_SEED)
+        truth = mean_return(env, task.good, 25 * args.episodes, EVALUATION_SEED)
         for seed, quality in zip(range(args.logs), itertools.cycle(args.qualities)):
             log = Log.from_arrays(**task.log(quality, seed, args.rows), action_space=env.action_space)
             with warnings.catch_warnings(record=True, action="always") as caught:

@@ -46,6 +46,12 @@ def play(env: gymnasium.Env, new_policy: NewPolicy, seed: int, count: int, steps
     return episodes
 
 
+def mean_return(env: gymnasium.Env, policy: Callable[[Any], Any], count: int, seed: int) -> float:
+    """Of a policy that takes an observation alone."""
+    episodes = play(env, lambda: lambda observation, *_, **__: policy(observation), seed, count)
+    return float(np.mean([episode.rewards.sum() for episode in episodes]))
+
+
 def start_values(agent: Agent, episodes: list[Episode]) -> dict[str, float]:
     """What the agent says that the episodes' first states are worth, how sure it is, and what they came to."""
     said = []

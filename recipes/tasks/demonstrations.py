@@ -24,10 +24,6 @@ def recorded(env: gymnasium.Env, policy: Callable, seeds: range) -> Episodes:
     return dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
 
 
-def play(env: gymnasium.Env, policy: Callable, episodes: int, seed: int) -> float:
-    return float(recorded(env, policy, range(seed, seed + episodes))["rewards"].sum() / episodes)
-
-
 def landings(seed: int, rewards: bool = True) -> Episodes:
     """Five episodes of Gymnasium's own rule for landing."""
     from gymnasium.envs.box2d.lunar_lander import heuristic

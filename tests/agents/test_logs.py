@@ -16,7 +16,7 @@ from kerashyper import HyperFQI, Log, Preset, TabularHyperFQI, estimate_return, 
 from kerashyper.baselines import BootstrappedDQN, DoubleDQN, EpinetDQN
 from kerashyper.callbacks import Checkpoint, MLflowLogger
 from kerashyper.nn import losses
-from recipes.tasks.demonstrations import play
+from recipes.helpers.episodes import mean_return
 from recipes.tasks.logged import TASKS
 from tests.support import assert_same_state, stored
 
@@ -254,14 +254,14 @@ def test_it_beats_a_middling_logger_and_goes_on_online():
     task = TASKS["Queue"]
     log = Log.from_arrays(**task.log("middling", 7, 8000))
     agent = HyperFQI(task.make, random_state=0).fit(log, steps=4000, **QUIET)
-    halfway = (log.returns.mean() + play(task.make(), task.good, 20, 0)) / 2
+    halfway = (log.returns.mean() + mean_return(task.make(), task.good, 20, 0)) / 2
     assert agent.score(episodes=20, seed=0) > halfway
     assert np.mean(agent.partial_fit(steps=1500, **QUIET).history_["return"]) > log.returns.mean()
 
 
 def test_the_estimated_return_of_a_rule_and_of_one_that_the_log_does_not_cover():
     task = TASKS["Queue"]
-    truth = play(task.make(), task.good, 300, 0)
+    truth = mean_return(task.make(), task.good, 300, 0)
     estimate = estimate_return(task.good, task.log("good", 7, 10_000))
     assert estimate.low < truth < estimate.high < estimate.low + 120
     with pytest.warns(UserWarning, match="unlike any in the log"):
