@@ -64,12 +64,9 @@ class ActorCriticUpdate(Update):
         loss = self.loss(errors, batch) + (climb - ops.stop_gradient(climb))
         if batch.value_weights is not None:
             loss = loss * batch.value_weights
-        if batch.imitation is not None:
+        # Demonstrations and logs hold the actor near their actions, as in TD3+BC (Fujimoto and Gu, 2021).
+        if weights := [each for each in (batch.imitation, scalars.caution) if each is not None]:
             # This reaches the torso, which demonstrations without rewards would otherwise leave untrained.
             misses = ops.tanh(network.proposal(features)) - taken
-            loss = loss + IMITATION_WEIGHT * batch.imitation * ops.sum(ops.square(misses), axis=-1)
-        if scalars.caution is not None:
-            # CQL's penalty, with the actor's action as the best one.
-            best = self.means(network.at(situation, ops.stop_gradient(proposed)))[:, 0]
-            loss = loss + scalars.caution * ops.relu(best - self.means(prediction))
+            loss = loss + IMITATION_WEIGHT * sum(weights) * ops.sum(ops.square(misses), axis=-1)
         return ops.mean(loss), errors
