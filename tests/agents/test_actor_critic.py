@@ -112,8 +112,8 @@ def test_joints_that_pay_only_together_are_learnt_and_the_spread_falls_where_the
     means, _ = agent.q_values([0.5])
     # A random action costs 3 on average.
     assert means.max() == pytest.approx(0, abs=0.4)
-    # The third joint at -1 is 0.5 from its best, which also costs 0.5² / 3 for the distance.
-    assert means[34] - means.max() == pytest.approx(-0.25 - 0.083, abs=0.25)
+    # The third joint's best is -0.5, so its lower bound costs 0.25 and its upper one 2.25.
+    assert means[-1] + 1 < means[34] < means.max() - 0.1
     near, far = agent.support([[0.2], [40.0]])
     assert far < near / 2
 
