@@ -23,8 +23,7 @@ from matplotlib.figure import Figure
 from sklearn import datasets
 
 from kerashyper import HyperBandit, LinearHyperBandit
-from kerashyper.tables import plain_form
-from kerashyper.tables.spreadsheets import write_table
+from kerashyper.tables import plain_form, write_table
 from recipes.helpers import bandit_peers as peers
 from recipes.helpers import tables
 from recipes.helpers.options import at_least, make_parser

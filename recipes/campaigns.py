@@ -26,8 +26,7 @@ from scipy import sparse
 
 from kerashyper import HyperBandit, LinearHyperBandit
 from kerashyper.bandits import estimate_value
-from kerashyper.bandits.off_policy import METHODS
-from kerashyper.tables.spreadsheets import write_table
+from kerashyper.tables import write_table
 from recipes.helpers.campaign_peers import VW_SETTINGS, NoContext, VowpalWabbit
 from recipes.helpers.options import make_parser
 from recipes.helpers.study import Study
@@ -36,6 +35,7 @@ from recipes.tasks.campaigns import CAMPAIGNS, N_ARMS, Campaign, Stream, by_tast
 OURS: dict[str, Callable] = {"HyperBandit": HyperBandit, "LinearHyperBandit": LinearHyperBandit}
 OURS["never-forgets"] = partial(LinearHyperBandit, half_life=math.inf)
 POLICIES = [*OURS, "no-context", *VW_SETTINGS]
+METHODS = ("doubly_robust", "ips", "self_normalized")
 LEARNT = 0.7  # Of the way from random choice to the best.
 WINDOW = 1000  # The rows over which that is judged.
 N_BINS = 5
@@ -109,7 +109,7 @@ def logs(args: argparse.Namespace) -> Iterator[dict]:
         widths = dict.fromkeys(METHODS, 0.0)
         for seed in range(n_logs):
             rng = np.random.default_rng(seed)
-            (contexts, means, rewards) = campaign.stream(seed, n_rows / campaign.rows)
+            contexts, means, rewards = campaign.stream(seed, n_rows / campaign.rows)
             leaning = np.exp(contexts @ rng.normal(0, 0.5, (contexts.shape[1], N_ARMS)))
             chances = 0.04 + 0.8 * leaning / leaning.sum(axis=1, keepdims=True)
             taken = np.arange(n_rows), (chances.cumsum(axis=1)[:, :-1] < rng.random((n_rows, 1))).sum(axis=1)

@@ -26,7 +26,7 @@ from kerashyper.agents import Agent
 from kerashyper.baselines import BootstrappedDQN, DoubleDQN, EpinetDQN, HyperDQN, HyperModelDQN
 from kerashyper.callbacks import Callback, Episode
 from kerashyper.experiments import Problem, Protocol
-from kerashyper.tables.spreadsheets import write_table
+from kerashyper.tables import write_table
 from recipes.deep_sea import CHECK_EVERY, StopWhenSolved
 from recipes.helpers.options import no_prior
 from recipes.helpers.sweeps import make_sweep_parser, run_sweep, with_settings

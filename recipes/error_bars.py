@@ -17,7 +17,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.preprocessing import StandardScaler
 
 from kerashyper import HypermodelDense, HypermodelLoss, HypermodelRegressor, moments, perturb
-from kerashyper.tables.spreadsheets import write_table
+from kerashyper.tables import write_table
 from recipes.helpers.options import make_parser
 
 import keras  # isort: skip  After kerashyper, which picks an installed backend.

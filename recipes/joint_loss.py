@@ -16,8 +16,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
 from kerashyper import HypermodelClassifier
-from kerashyper.nn import supervised
-from kerashyper.tables.spreadsheets import write_table
+from kerashyper.tables import write_table
 from recipes.helpers.options import at_least, make_parser
 
 import keras  # isort: skip  After kerashyper, which picks an installed backend.
@@ -27,6 +26,11 @@ N_TUPLES = 2000
 N_SAMPLES = 200
 N_MEMBERS = 10
 DROPOUT = 0.2
+# As in `HypermodelClassifier`.
+WIDTH = 64
+BATCH_SIZE = 64
+LEARNING_RATE = 3e-3
+OUR_DECAY = 0.3
 TABLES: dict[str, tuple[Callable, int]] = {  # The data, and how many rows to train on.
     "digits": (lambda: datasets.load_digits(return_X_y=True), 200),
     "moons": (lambda: datasets.make_moons(1000, noise=0.25, random_state=0), 40),
@@ -49,10 +53,19 @@ def log_losses(logits: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, f
 
 
 def network(x: np.ndarray, y: np.ndarray, steps: int, decay: float, rate: float, rng: np.random.Generator) -> Callable:
-    inputs = keras.Input(x.shape[1:])
-    hidden = supervised.hidden_layers(inputs, rng, lambda h: keras.layers.Dropout(rate)(h) if rate else h)
-    model = keras.Model(inputs, keras.layers.Dense(int(y.max()) + 1)(hidden))
-    supervised.train(model, keras.losses.SparseCategoricalCrossentropy(from_logits=True), x, y, steps, decay, rng)
+    penalty = keras.regularizers.L2(decay / len(x))
+    model = keras.Sequential([keras.Input(x.shape[1:])])
+    for n_inputs in (x.shape[1], WIDTH):
+        kernel = rng.standard_normal((n_inputs, WIDTH), np.float32) * np.float32(np.sqrt(2 / (n_inputs + WIDTH)))
+        start = keras.initializers.Constant(kernel)
+        model.add(keras.layers.Dense(WIDTH, "relu", kernel_initializer=start, kernel_regularizer=penalty))
+        if rate:
+            model.add(keras.layers.Dropout(rate))
+    model.add(keras.layers.Dense(int(y.max()) + 1, kernel_regularizer=penalty))
+    optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(LEARNING_RATE, steps))
+    model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    batches = rng.integers(len(x), size=steps * BATCH_SIZE)
+    model.fit(x[batches].astype(np.float32), y[batches], BATCH_SIZE, shuffle=False, verbose=0)
 
     def sample(rows: np.ndarray) -> np.ndarray:
         """A sample is one mask for all rows, so that their predictions are those of one model."""
@@ -78,7 +91,7 @@ def compare(table: str, seed: int, steps: int, decays: list[float]) -> Iterator[
         return keys | log_losses(np.asarray(logits), y_test, seed)
 
     ours = HypermodelClassifier(steps=steps, random_state=seed).fit(x, y)
-    yield row("hypermodel", supervised.DECAY, time.process_time() - began, ours.sample_logits(x_test, N_SAMPLES, seed))
+    yield row("hypermodel", OUR_DECAY, time.process_time() - began, ours.sample_logits(x_test, N_SAMPLES, seed))
     x, x_test = map(StandardScaler().fit(x).transform, (x, x_test))
     for decay in decays:
         began = time.process_time()

@@ -22,7 +22,7 @@ from gymnasium import spaces
 
 from kerashyper import HyperFQI, Log, estimate_return
 from kerashyper.callbacks import MLflowLogger
-from kerashyper.tables.spreadsheets import write_table
+from kerashyper.tables import write_table
 from recipes.helpers.episodes import mean_return
 from recipes.helpers.options import at_least, make_parser
 from recipes.helpers.study import Study

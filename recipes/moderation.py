@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from kerashyper.tables.spreadsheets import write_table
+from kerashyper.tables import write_table
 from kerashyper.text import GPT2, CachedEncoder
 from recipes.helpers import tables
 from recipes.helpers.moderation_policies import (

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -19,7 +18,6 @@ from gymnasium.wrappers import FrameStackObservation
 
 from kerashyper import HyperBandit, HyperFQI, LinearHyperBandit
 from kerashyper.callbacks import Callback, MLflowLogger
-from kerashyper.tracking.outbox import Outbox
 from recipes.helpers.servers import TrackingServer
 
 
@@ -115,28 +113,18 @@ class Outage(Callback):
         self._events = {steps // 4: self._server.stop, steps // 2: self._server.start}
         self._last = agent.n_steps_ + steps
         self._began = time.thread_time()
-        self.writing = list[float]()
-        deliver = Outbox._deliver  # noqa: SLF001
-
-        def timed(outbox: Outbox) -> None:
-            deliver(outbox)
-            self.writing.append(time.thread_time())
-
-        self._patch = mock.patch.object(Outbox, "_deliver", timed)
-        self._patch.start()
-
-    def on_fit_end(self, agent: Any, error: BaseException | None) -> None:
-        self._patch.stop()
+        self._all_began = time.process_time()
 
     def on_step(self, agent: Any) -> None:
         if event := self._events.get(agent.n_steps_):
             self._pool.submit(event)
         if agent.n_steps_ == self._last:
             self.training = time.thread_time() - self._began
+            self.others = time.process_time() - self._all_began - self.training
 
 
 def outage(folder: str, steps: int) -> None:
-    """The writing thread's time counts in full, as if all of it held the GIL."""
+    """The other threads are the logger's and the backend's, so their time is a bound on what writing takes."""
     from mlflow import MlflowClient
 
     with TrackingServer(Path(folder)) as server, ThreadPoolExecutor(1) as pool:
@@ -150,9 +138,10 @@ def outage(folder: str, steps: int) -> None:
         points = MlflowClient(server.uri).get_metric_history(logger.run_id, "return")
     gaps = set(np.diff([1000, *(point.step for point in points)]).tolist())
     own = logger.seconds["on_step"]
-    others = sum(watch.writing)
     print(f"Across a server's outage: {len(points)} points to step {points[-1].step:,}, {gaps} apart.")
-    print(f"Training took {watch.training:.1f} s, of which {own:.2f} s in the logger. Its thread took {others:.2f} s.")
+    print(
+        f"Training took {watch.training:.1f} s, {own:.2f} s of it in the logger. Other threads: {watch.others:.2f} s."
+    )
     print(
         "It waited {on_fit_begin:.1f} s before the first step and {on_fit_end:.1f} s after the last.".format(
             **logger.seconds

@@ -18,7 +18,7 @@ from sklearn.model_selection import KFold
 from kerashyper import HyperFQI, LinearHyperBandit, Log
 from kerashyper.bandits import estimate_value
 from kerashyper.callbacks import MLflowLogger
-from kerashyper.tables.spreadsheets import write_table
+from kerashyper.tables import write_table
 from recipes.helpers.options import at_least, make_parser
 
 N_BINS = 5

@@ -3,7 +3,7 @@
 from kerashyper.experiments.comparison import Comparison
 from kerashyper.experiments.protocol import Protocol
 from kerashyper.experiments.statistics import interval, iqm, performance_profile, probability_of_improvement
-from kerashyper.experiments.store import read_curves, read_trials
+from kerashyper.experiments.store import open_experiment, read_curves, read_trials
 from kerashyper.experiments.sweep import Sweep
 from kerashyper.experiments.trial import Problem
 from kerashyper.experiments.tuning import Tuned, tune
@@ -16,6 +16,7 @@ __all__ = [
     "Tuned",
     "interval",
     "iqm",
+    "open_experiment",
     "performance_profile",
     "probability_of_improvement",
     "read_curves",

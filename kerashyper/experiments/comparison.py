@@ -11,7 +11,7 @@ from scipy import stats
 from kerashyper import checks
 from kerashyper.experiments import latex, plots
 from kerashyper.experiments.statistics import interval, iqm, probability_of_improvement
-from kerashyper.tables.spreadsheets import write_table
+from kerashyper.tables import write_table
 
 STATISTICS: dict[str, Callable] = {
     "mean": lambda tasks: np.mean([task.mean() for task in tasks]),

@@ -42,14 +42,22 @@ class PatientClient:
         return mlflow_store.retried(self.uri, partial(call, *args, **kwargs), wait)
 
 
+def open_experiment(name: str, tracking_uri: Uri = None) -> tuple[str, str]:
+    """Return the store's URI and the experiment's id, for MLflow's own functions. Either is made if it is new.
+
+    Several processes may do so at once. The artifacts of a local store go in a folder beside it.
+    """
+    uri = mlflow_store.resolve_uri(tracking_uri)
+    mlflow_store.check_path(uri)
+    return uri, mlflow_store.experiment_id(PatientClient(uri, SECONDS_TO_OPEN), uri, name)
+
+
 class SweepStore:
     """Only the process that runs the sweep writes a trial's state, so it can record a worker's death too."""
 
     def __init__(self, name: str, experiment: str, tracking_uri: Uri) -> None:
-        self.uri = mlflow_store.resolve_uri(tracking_uri)
-        mlflow_store.check_path(self.uri)
+        self.uri, self.experiment_id = open_experiment(experiment, tracking_uri)
         self.client = client = PatientClient(self.uri, SECONDS_TO_OPEN)
-        self.experiment_id = mlflow_store.experiment_id(client, self.uri, experiment)
         # Names are users' text, so only their digests go into queries.
         found = client.search_runs([self.experiment_id], f"tags.sweep_id = '{digest(name)}'")
         run = (

@@ -130,8 +130,8 @@ class HypermodelClassifier(ClassifierMixin, BaseEstimator):
         inputs = keras.Input(x.shape[1:])
         prior = FourierFeatures(PRIOR_FEATURES, length_scale=PRIOR_LENGTH * x.shape[1] ** 0.5, seed=seeds[0])
         head = HypermodelDense(len(classes), self.index_dim, self.prior_scale, seed=seeds[1])
-        model = keras.Model(inputs, head(hidden_layers(inputs, rng), prior_features=prior(inputs)))
-        train(model, HypermodelCrossEntropy(), scaler.transform(x), labels, steps, DECAY, rng)
+        model = keras.Model(inputs, head(_hidden_layers(inputs, rng), prior_features=prior(inputs)))
+        _train(model, scaler.transform(x), labels, steps, rng)
         # The copy has no optimizer, so a pickle of it opens on any backend.
         self.model_ = keras.Model(model.input, model.output)
         self.scaler_ = scaler
@@ -159,23 +159,21 @@ class HypermodelClassifier(ClassifierMixin, BaseEstimator):
         return coefficients[..., 0] + np.tensordot(indices, coefficients[..., 1:], (1, 2))
 
 
-def hidden_layers(inputs: Any, rng: np.random.Generator, between: Callable = lambda features: features) -> Any:
+def _hidden_layers(inputs: Any, rng: np.random.Generator) -> Any:
     for _ in range(2):
         layer = keras.layers.Dense(WIDTH, "relu", kernel_initializer=xavier(rng))
-        inputs = between(layer(inputs))
+        inputs = layer(inputs)
         layer.kernel_initializer = keras.initializers.GlorotNormal()  # A function cannot be saved.
     return inputs
 
 
-def train(
-    model: keras.Model, loss: Any, x: np.ndarray, y: np.ndarray, steps: int, decay: float, rng: np.random.Generator
-) -> None:
+def _train(model: keras.Model, x: np.ndarray, y: np.ndarray, steps: int, rng: np.random.Generator) -> None:
     """Keras spends longer on starting an epoch than on a small table's batches, so each epoch is many passes."""
-    penalty = keras.regularizers.L2(decay / len(x))
+    penalty = keras.regularizers.L2(DECAY / len(x))
     for weight in model.trainable_weights:
         weight.regularizer = penalty if len(weight.shape) > 1 else None
     rate = keras.optimizers.schedules.CosineDecay(LEARNING_RATE, steps)
-    model.compile(keras.optimizers.Adam(rate), loss)
+    model.compile(keras.optimizers.Adam(rate), HypermodelCrossEntropy())
     for done in range(0, steps, STEPS_A_FIT):
         rows = rng.integers(len(x), size=min(STEPS_A_FIT, steps - done) * BATCH_SIZE)
         model.fit(x[rows].astype(np.float32), y[rows], BATCH_SIZE, shuffle=False, verbose=0)

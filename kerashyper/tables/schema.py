@@ -25,7 +25,11 @@ _TRUTH = {"yes": True, "true": True, "no": False, "false": False}
 
 
 def kind_of(column: pd.Series, where: str, may_be_unique: bool = False) -> Kind:
-    """Times, ids and text that could be numbers are refused, with an error that begins with `where`."""
+    """Return "number", "category" or "array", as logs and bandits would take the column.
+
+    Times, ids and text that could be numbers are refused, with an error that begins with `where`. With
+    `may_be_unique`, a column with no repeats is not taken for ids.
+    """
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"
     if column.dtype.kind in "biuf":
@@ -91,7 +95,7 @@ def _is_figures(text: str) -> bool:
 
 
 def plain_form(text: str) -> str:
-    """Without case and spare spaces. Single letters keep their case, as codes often depend on it."""
+    """The text without case and spare spaces. Single letters keep their case, as codes often depend on it."""
     text = " ".join(unicodedata.normalize("NFKC", text).split())
     return text.casefold() if len(text) > 1 else text
 

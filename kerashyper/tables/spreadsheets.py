@@ -7,7 +7,7 @@ import pandas as pd
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
-    """A text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    """Write a CSV file. A text that a spreadsheet would run as a formula gets an apostrophe in front."""
     path.parent.mkdir(parents=True, exist_ok=True)
     table.map(_as_text).to_csv(path, index=False, lineterminator="\n", float_format="%.8g")
 

@@ -12,7 +12,7 @@ import mlflow
 import pandas as pd
 from mlflow.entities import Metric
 
-from kerashyper.tracking import mlflow_store
+from kerashyper.experiments import open_experiment
 
 
 class Study:
@@ -21,12 +21,12 @@ class Study:
     def __init__(self, args: argparse.Namespace, name: str, variant: str = "") -> None:
         self.name = name
         self.folder = args.output / name / variant
-        self.uri = mlflow_store.resolve_uri(args.tracking_uri)
+        self.uri = args.tracking_uri
 
     @contextmanager
     def tracking(self, keys: dict[str, Any]) -> Iterator[str]:
         """Open a run and yield its id. Within it, an `MLflowLogger()` logs there."""
-        experiment = mlflow_store.experiment_id(mlflow_store.open_client(self.uri), self.uri, self.name)
+        self.uri, experiment = open_experiment(self.name, self.uri)
         mlflow.set_tracking_uri(self.uri)
         try:
             with mlflow.start_run(experiment_id=experiment, run_name=" / ".join(map(str, keys.values()))) as run:

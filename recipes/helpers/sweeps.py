@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 from sklearn.base import clone
 
-from kerashyper import checks
 from kerashyper.agents import Agent
 from kerashyper.experiments import Sweep
 from recipes.helpers.options import add_settings, make_parser, run_label
@@ -48,6 +47,10 @@ def run_sweep(args: argparse.Namespace, *arguments: Any, **options: Any) -> pd.D
 
 def _dask_client(address: str) -> Any:
     try:
-        return checks.extra("distributed", "cluster").Client(address)
-    except (ImportError, OSError) as error:
+        from distributed import Client
+
+        return Client(address)
+    except ImportError as error:
+        sys.exit(f'A cluster needs Dask ({error}). Run `pip install "kerashyper[cluster]"`.')
+    except OSError as error:
         sys.exit(str(error))

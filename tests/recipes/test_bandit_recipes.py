@@ -7,7 +7,7 @@ from mabwiser.mab import MAB, LearningPolicy
 from mlflow import MlflowClient
 from sklearn.feature_extraction.text import HashingVectorizer
 
-from kerashyper.tables.spreadsheets import write_table
+from kerashyper.tables import write_table
 from recipes import bandits, moderation
 from recipes.helpers import bandit_peers, tables
 from recipes.helpers.moderation_policies import rewards_of
