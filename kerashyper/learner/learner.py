@@ -85,7 +85,7 @@ class Learner:
         With `frames`, the first part of each observation is the numbers of its rows there.
         """
         settings = self.update.settings
-        (n_updates, size) = batches.actions.shape[:2]
+        n_updates, size = batches.actions.shape[:2]
         owners = None
         seeds = None
         if self.step.table:

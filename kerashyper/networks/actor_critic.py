@@ -10,7 +10,7 @@ from kerashyper.backend import Tensor
 from kerashyper.networks.blueprint import Blueprint
 from kerashyper.networks.q_network import QNetwork
 from kerashyper.networks.symbolic import affine
-from kerashyper.networks.torsos import Torso, standardize, zeros
+from kerashyper.networks.torsos import Torso, dense, standardize
 from kerashyper.nn.layers import HypermodelDense, xavier
 
 WIDENING = 2  # The critic's layer, beside the torso's.
@@ -48,20 +48,16 @@ class ActorCritic(QNetwork):
         self._levels = np.linspace(-1, 1, settings.bins, dtype=np.float32)
         self._n_dimensions = blueprint.n_actions // settings.bins
 
-        def dense(n_inputs: int, units: int, gain: float = 1.0, **options: bool) -> keras.layers.Dense:
-            kernel = xavier(rng)((n_inputs, units)) * np.float32(gain)
-            drawn = {"kernel_initializer": lambda *_, **__: kernel, "bias_initializer": zeros}
-            layer = keras.layers.Dense(units, **drawn, **options, dtype="float32")
-            layer.build((None, n_inputs))
-            return layer
-
         def joining(own: Torso, units: int, trainable: bool) -> list[keras.layers.Dense]:
-            of_action = dense(self._n_dimensions, units, ACTION_GAIN, use_bias=False, trainable=trainable)
-            return [dense(own.width, units, trainable=trainable), of_action]
+            of_action = dense(self._n_dimensions, units, xavier(rng, ACTION_GAIN), use_bias=False, trainable=trainable)
+            return [dense(own.width, units, xavier(rng), trainable=trainable), of_action]
 
         self.critic = joining(torso, width, True)
         self.prior_critic = joining(prior_torso, PRIOR_WIDTH, False)
-        self.actor = [dense(torso.width, settings.width), dense(settings.width, self._n_dimensions, FIRST_ACTIONS)]
+        self.actor = [
+            dense(torso.width, settings.width, xavier(rng)),
+            dense(settings.width, self._n_dimensions, xavier(rng, FIRST_ACTIONS)),
+        ]
 
     def hidden_weights(self) -> list[keras.Variable]:
         return [*super().hidden_weights(), *self.critic[0].weights, *self.critic[1].weights, *self.actor[0].weights]
@@ -122,7 +118,7 @@ class ActorCritic(QNetwork):
         for sign, ends in ((1, read[:, 1 : 1 + count]), (-1, read[:, 1 + count :])):
             shares = ops.relu(moves * sign) / ops.maximum(1 - places * sign, 1e-3)
             changes = ops.expand_dims(shares, -1) * ops.expand_dims(ends - own, 2) * count + changes
-        gains = affine(lambda each: ops.sum(ops.multiply(each, self._mean_index), axis=-1), changes)
+        gains = self._means(changes)
         costs = ops.expand_dims(ops.relu(gains) + moves * moves * DISTANCE_COST, -1)
         changes = changes - ops.multiply(costs, np.eye(1, 1 + self.index_dim, dtype=np.float32))
         return own + ops.reshape(changes, (-1, self.n_actions, 1 + self.index_dim))

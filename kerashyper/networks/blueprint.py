@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from kerashyper.backend import Tensor
-from kerashyper.networks.torsos import BuiltInTorso, Torso, zeros
+from kerashyper.networks.torsos import BuiltInTorso, Torso, dense, zeros
 from kerashyper.networks.user_torsos import UserTorso
 from kerashyper.nn.layers import HypermodelDense, xavier
 from kerashyper.settings import Settings
@@ -58,13 +58,7 @@ class Blueprint:
         return head
 
     def new_value_head(self, torso: Torso) -> keras.layers.Dense | None:
-        if not self.settings.dueling:
-            return None
-        head = keras.layers.Dense(1, kernel_initializer=zeros, bias_initializer=zeros, dtype="float32")
-        head.build((None, torso.width))
-        return head
+        return dense(torso.width, 1, zeros) if self.settings.dueling else None
 
     def new_point_head(self, torso: Torso) -> PointHead:
-        head = PointHead(self.n_actions, kernel_initializer=xavier(self.rng), bias_initializer=zeros, dtype="float32")
-        head.build((None, torso.width))
-        return head
+        return dense(torso.width, self.n_actions, xavier(self.rng), PointHead)

@@ -49,11 +49,14 @@ class QNetwork(keras.Model):
         self.advantage_learning = advantage_learning
         self._mean_index = mean_index
 
+    def _means(self, coefficients: Tensor) -> Tensor:
+        return affine(lambda each: ops.sum(ops.multiply(each, self._mean_index), axis=-1), coefficients)
+
     def narrowed(self, outputs: Tensor) -> Tensor:
         """The values' coefficients, from the sum of `learnt` and `prior`."""
         if not self.advantage_learning:
             return outputs
-        means = affine(lambda each: ops.sum(ops.multiply(each, self._mean_index), axis=-1), outputs)
+        means = self._means(outputs)
         shifts = losses.narrowing(
             means if is_symbolic(means) else ops.stop_gradient(means), self.advantage_learning, self.sizes
         )

@@ -1,7 +1,7 @@
 """The built-in torsos. All their weights are drawn in NumPy."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
@@ -39,6 +39,15 @@ def training(is_on: bool) -> Iterator[None]:
 def zeros(shape: tuple[int, ...], dtype: object = None) -> np.ndarray:
     # Keras's own would compile a kernel for each shape, which shows in the start-up time on JAX.
     return np.zeros(shape, np.float32)
+
+
+def dense(
+    n_inputs: int, units: int, initializer: Callable, kind: type = keras.layers.Dense, **options: Any
+) -> keras.layers.Dense:
+    """A built layer with a bias of 0, in float32 unless `options` give a dtype."""
+    layer = kind(units, kernel_initializer=initializer, bias_initializer=zeros, **{"dtype": "float32"} | options)
+    layer.build((None, n_inputs))
+    return layer
 
 
 class Torso(keras.layers.Layer):
@@ -96,26 +105,20 @@ class BuiltInTorso(Torso):
             if part.kind == "vector":
                 n_waves = settings.fourier_features if part.shape[0] <= MOST_WAVE_INPUTS else 0
                 self.waves = self._waves(part.shape[0], n_waves, rng) if n_waves else None
-                layers = [self._dense(part.shape[0] + n_waves, units, rng)]
+                layers = [dense(part.shape[0] + n_waves, units, xavier(rng), dtype=self.dtype_policy)]
             self.branches.append(layers)
             widths.append(width)
         has_image = parts[0].kind == "image"
         self.width = max(units, 256 if has_large_image(parts) else 128) if has_image else units
-        self.last = self._dense(sum(widths), self.width, rng)
+        self.last = dense(sum(widths), self.width, xavier(rng), dtype=self.dtype_policy)
         if self.layer_norm:
             # An observation that never varies is scaled to 0. With no bias, its features and gradients would be 0 too.
             self.last.bias.assign(0.001 * np.random.default_rng(0).standard_normal(self.width, np.float32))
         self.built = True
 
-    def _dense(self, width: int, units: int, rng: np.random.Generator) -> keras.layers.Dense:
-        drawn = {"kernel_initializer": xavier(rng), "bias_initializer": zeros}
-        layer = keras.layers.Dense(units, **drawn, dtype=self.dtype_policy)
-        layer.build((None, width))
-        return layer
-
     def _waves(self, width: int, count: int, rng: np.random.Generator) -> keras.layers.Dense:
         """The phases of waves over the squashed features and the linear ones. Calibration gives them directions."""
-        layer = self._dense(2 * width, count, rng)
+        layer = dense(2 * width, count, xavier(rng), dtype=self.dtype_policy)
         layer.set_weights([zeros((2 * width, count)), rng.random(count, np.float32)])
         layer.trainable = False
         return layer

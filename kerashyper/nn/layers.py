@@ -22,12 +22,12 @@ def layer_generator(seed: int | None) -> np.random.Generator:
     return np.random.default_rng(random.getrandbits(64) if seed is None else seed)
 
 
-def xavier(rng: np.random.Generator) -> Callable:
+def xavier(rng: np.random.Generator, gain: float = 1.0) -> Callable:
     """A Xavier normal initializer that draws in NumPy, so that a seed means the same on every backend."""
 
     def initializer(shape: tuple[int, ...], dtype: object = None) -> np.ndarray:
         fans = np.prod(shape[:-2]) * (shape[-2] + shape[-1])
-        return rng.standard_normal(shape, dtype=np.float32) * np.float32(np.sqrt(2 / fans))
+        return rng.standard_normal(shape, dtype=np.float32) * np.float32(np.sqrt(2 / fans)) * np.float32(gain)
 
     return initializer
 
