@@ -93,3 +93,17 @@ def test_steps_that_the_user_gave_are_not_given_up_for_a_stride():
     agent = HyperFQI(Drift(0.05), updates_per_step=0.05, random_state=0).fit(steps=0, verbose=False)
     agent.observe(np.zeros(8), 0, 0.0, np.zeros(8), learn=False).partial_fit(steps=2100, verbose=False)
     assert (agent.settings_.stride, agent.state_.experience.n_remembered) == (1, 2101)
+
+
+@pytest.mark.slow
+def test_waves_are_as_long_after_a_stride_that_is_found_as_after_one_that_is_given():
+    def trained(**settings):
+        env = gymnasium.wrappers.TransformObservation(Drift(0.05), lambda x: x[:3], spaces.Box(-np.inf, np.inf, (3,)))
+        return HyperFQI(env, updates_per_step=0.05, random_state=0, **settings).fit(steps=4500, verbose=False)
+
+    def frequency(agent):
+        return np.median(np.linalg.norm(agent.network_.torso.waves.kernel.numpy(), axis=0))
+
+    found = trained()
+    assert (stride := found.settings_.stride) >= 4
+    assert frequency(found) == pytest.approx(frequency(trained(preset=held(stride))), rel=0.3)

@@ -74,7 +74,7 @@ def store_log(run: NeuralRun, log: Transitions) -> None:
     if run.values.calibrated:
         _take_in(run, rows, observations)
     else:
-        run.values.calibrate(replay, run.all_lanes, run.rngs["weights"])
+        run.values.calibrate(replay, run.experience.n_remembered, run.all_lanes, run.rngs["weights"])
         if settings.dueling:
             # The values then start at the right level, which they would take thousands of backups to reach.
             run.values.normalizer.level = float(log.returns_to_go(settings.gamma).mean()) * (1 - settings.gamma)
@@ -91,7 +91,7 @@ def store_demonstrations(run: NeuralRun, log: Transitions, has_rewards: bool) ->
     shown.extend(stretch._replace(steps=stretch.steps | {"action": np.rint(stretch.steps["action"])}))
     run.experience.demonstrations = demonstrations.Demonstrations(shown, has_rewards, run.n_steps)
     if not run.values.calibrated:
-        run.values.calibrate(shown, run.all_lanes, run.rngs["weights"])
+        run.values.calibrate(shown, len(shown), run.all_lanes, run.rngs["weights"])
         if len(run.replay):
             run.values.cache_priors(run.replay, run.replay.observed_rows())
     if has_rewards and count <= run.replay.capacity:

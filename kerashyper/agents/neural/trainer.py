@@ -44,7 +44,7 @@ class Trainer:
         if experience.replay.n_steps >= experience.next_review_at and experience.n_remembered:
             self._review(all_lanes)
         if not values.calibrated:
-            values.calibrate(experience.replay, all_lanes, self._rngs["weights"])
+            values.calibrate(experience.replay, experience.n_remembered, all_lanes, self._rngs["weights"])
 
         shape = (n_updates, settings.batch_size)
         shown = experience.demonstrations

@@ -107,8 +107,12 @@ class Values:
         if self._scaler and not self._scaler.all_varied and self._scaler.watch(observations[-1]):
             self.learner.freeze(self._scaler.arrays())
 
-    def calibrate(self, replay: Replay, all_lanes: Sequence[Lanes], rng: np.random.Generator) -> None:
-        """Fix the scales by the steps of the run's own replay, or of the demonstrations'."""
+    def calibrate(self, replay: Replay, n_newest: int, all_lanes: Sequence[Lanes], rng: np.random.Generator) -> None:
+        """Fix the scales by the run's own replay, or by the demonstrations'.
+
+        Every observation shows the features' ranges. The length of a step is that of the `n_newest`, which will be
+        learnt from: those from before a stride are far shorter.
+        """
         network = self.learner.network
         settings = self._clock.settings
         rows = replay.observed_rows()
@@ -116,7 +120,8 @@ class Values:
             self._scaler.calibrate(replay.rows.at(rows)[-1])
             self.learner.freeze(self._scaler.arrays())
             if (waves := getattr(network.torso, "waves", None)) is not None:
-                steps = {name: column[: len(replay)] for name, column in replay.steps.items()}
+                slots = replay.oldest_first(n_newest)
+                steps = {name: column[slots] for name, column in replay.steps.items()}
                 ends = [self._scaler.linear(replay.rows.at(steps[end])[-1]) for end in ("start", "arrival")]
                 moves = Moves(ends[0], ends[1], self._actions.nearest_landmarks(steps["action"]), steps["terminal"])
                 directions = self._wave_directions(moves, waves.units, rng)
