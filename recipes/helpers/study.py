@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,18 @@ class Study:
     def __init__(self, args: argparse.Namespace, name: str, variant: str = "") -> None:
         self.name = name
         self.folder = args.output / name / variant
-        self.uri = args.tracking_uri
+        self._tracking_uri = args.tracking_uri
+
+    @cached_property
+    def _experiment(self) -> tuple[str, str]:
+        """The store's URI and the experiment's id. A study that has nothing left to run opens no store."""
+        return open_experiment(self.name, self._tracking_uri)
 
     @contextmanager
     def tracking(self, keys: dict[str, Any]) -> Iterator[str]:
         """Open a run and yield its id. Within it, an `MLflowLogger()` logs there."""
-        self.uri, experiment = open_experiment(self.name, self.uri)
-        mlflow.set_tracking_uri(self.uri)
+        uri, experiment = self._experiment
+        mlflow.set_tracking_uri(uri)
         try:
             with mlflow.start_run(experiment_id=experiment, run_name=" / ".join(map(str, keys.values()))) as run:
                 # The logger's own "agent" is the class, and its "steps" a metric.
@@ -62,4 +68,4 @@ class Study:
         with self.tracking({"data": data, "part": "summary"}):
             for file in files:
                 mlflow.log_artifact(str(file))
-        print(f"See the runs with: mlflow ui --backend-store-uri {self.uri}")
+        print(f"See the runs with: mlflow ui --backend-store-uri {self._experiment[0]}")

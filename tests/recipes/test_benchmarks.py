@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from kerashyper.nn import supervised
 from recipes import campaigns, error_bars, intervals, joint_loss, logs, real_logs
 
 
@@ -40,6 +41,11 @@ def test_joint_loss_rewards_models_that_are_wrong_together():
     assert list(joint_loss.log_losses(logits, np.zeros(4, int), 0).values()) == pytest.approx([math.log(2)] * 3)
     joint_loss.main(["--tables", "wine", "--seeds", "0", "--steps", "100"])
     assert pd.read_csv("runs/joint_loss.csv").marginal.max() < math.log(3)
+
+
+def test_joint_loss_trains_its_peers_as_the_classifier_is_trained():
+    peers = joint_loss.WIDTH, joint_loss.BATCH_SIZE, joint_loss.LEARNING_RATE, joint_loss.OUR_DECAY
+    assert peers == (supervised.WIDTH, supervised.BATCH_SIZE, supervised.LEARNING_RATE, supervised.DECAY)
 
 
 def test_intervals_narrow_as_the_log_grows():
