@@ -57,6 +57,21 @@ def test_wrong_demonstrations_fade_and_made_up_rewards_are_never_learnt(monkeypa
     np.testing.assert_allclose(agent.q_values([[0.0], [1.0]])[0], np.eye(2), atol=0.15)
 
 
+def test_patience_grows_as_the_demonstrations_fade(monkeypatch):
+    monkeypatch.setattr(demonstrations, "QUICKEST_FADE", 1)
+    agent = HyperFQI(cue, patience=400, **QUICK).fit(steps=0, demonstrations=arrays(CUES), verbose=False)
+    patiences = [agent.partial_fit(steps=steps, verbose=False).state_.experience.patience for steps in (0, 150, 500)]
+    assert patiences == [0, 100, 400]
+
+
+@pytest.mark.slow
+def test_where_rewards_are_dense_training_keeps_to_fresh_demonstrations():
+    observations = np.random.default_rng(0).normal(0, [0.1, 0.3, 0.05, 0.3], (1000, 4))
+    shown = {"observations": observations, "actions": (observations @ [0, 0.1, 3, 1] > 0).astype(int)}
+    agent = HyperFQI("CartPole-v1", random_state=0).fit(steps=1500, demonstrations=shown, verbose=False)
+    assert np.mean(agent.history_["return"]) > 200  # Random play earns 22.
+
+
 def test_continuous_actions_are_imitated_to_the_nearest_bin():
     env = Sampled(spaces.Box(0, 1, (1,)), spaces.Box(-1, 1, (2,)))
     actions = np.array([[0.49, -1], [-0.27, 0.76]])[CUES]

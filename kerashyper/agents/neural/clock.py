@@ -28,11 +28,6 @@ class Clock:
         return 1 if isinstance(stride := self.settings.stride, str) else stride
 
     @property
-    def patience(self) -> float:
-        """Small steps make for a long way to a reward, even when it is counted in strides."""
-        return self.settings.patience * self.stride
-
-    @property
     def updates_per_call(self) -> int:
         """The target network is synchronized only between calls."""
         return min(self.settings.updates_per_call, self.settings.target_period)

@@ -12,8 +12,9 @@ from kerashyper.runtime.archive import Json, Reader
 from kerashyper.settings import Settings
 
 FIRST_UPDATES = 8000  # On the demonstrations alone, before any step.
+FIRST_WEIGHT = 20.0  # The margin's, in those. Fitting their values would otherwise blur the imitation.
+WEIGHT = 2.0  # Any more, and a poor demonstration holds the agent back.
 BATCH_SHARE = 0.25
-WEIGHT = 2.0
 FADE_A_STEP = 30
 QUICKEST_FADE = 10_000  # In steps of the env.
 SLOWEST_FADE = 200_000
@@ -39,9 +40,9 @@ class Demonstrations:
         n_shown = shape[1] if own is None else math.ceil(BATCH_SHARE * shape[1])
         slots = self.replay.draw(rng, (shape[0], n_shown))
         shown = self.replay.transitions_at(slots, settings.n_step, settings.gamma)
-        shown = _weighted(shown, WEIGHT * self.strength(n_steps), self.has_rewards)
         if own is None:
-            return shown
+            return _weighted(shown, FIRST_WEIGHT, self.has_rewards)
+        shown = _weighted(shown, WEIGHT * self.strength(n_steps), self.has_rewards)
         own = _weighted(own.without_priors(), 0.0, True)
         shown = shown._replace(is_best=np.zeros_like(shown.imitation), bounds=np.full((*slots.shape, 2), UNBOUNDED))
         for wholes, parts in zip(own, shown, strict=True):

@@ -53,6 +53,16 @@ class Experience:
         return self.caution.n_logged / self.n_remembered if self.caution.n_logged else 0.0
 
     @property
+    def patience(self) -> float:
+        """Small steps make for a long way to a reward, even when it is counted in strides.
+
+        It grows from 0 as demonstrations fade. Steps far from theirs would fill the replay and undo the imitation.
+        """
+        clock = self._clock
+        imitation = self.demonstrations.strength(clock.history.n_steps) if self.demonstrations else 0.0
+        return clock.settings.patience * clock.stride * (1 - imitation)
+
+    @property
     def is_cautious(self) -> bool:
         return bool(self.caution.n_logged and self._clock.settings.caution)
 
@@ -71,7 +81,7 @@ class Experience:
         if self.explorer:
             courses = lanes.courses[which].tolist()
             self.on_policy.extend(compress(serials.tolist(), [not course.is_exploring for course in courses]))
-            self.explorer.watch(starts, columns, arrivals, truncated, courses, self._clock.patience)
+            self.explorer.watch(starts, columns, arrivals, truncated, courses, self.patience)
         lanes.seen.put(rows, arrivals)
 
     def forget(self, keep: int) -> None:

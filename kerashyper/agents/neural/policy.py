@@ -58,7 +58,8 @@ class NeuralPolicy(Policy):
     @property
     def _patience(self) -> float:
         """With no prior there is nothing to explore by, and after a log the agent is cautious."""
-        return self.clock.patience if self.clock.settings.prior_scale and not self.experience.caution.n_logged else 0.0
+        experience = self.experience
+        return experience.patience if self.clock.settings.prior_scale and not experience.caution.n_logged else 0.0
 
     @property
     def _noise(self) -> float:

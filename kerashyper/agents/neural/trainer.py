@@ -99,7 +99,7 @@ class Trainer:
         if self._clock.settings.reward_scale == "auto":
             self._review_scale(slots, all_lanes)
         if explorer := experience.explorer:
-            explorer.review(experience.n_remembered, self._clock.gamma, self._clock.patience, self._rngs["training"])
+            explorer.review(experience.n_remembered, self._clock.gamma, experience.patience, self._rngs["training"])
             # With pictures or an actor, a measurement takes as long as a hundred steps, so it waits for them to double.
             is_costly = self._has_pictures or self._clock.settings.actor_critic
             period = min(COSTLY_ERROR_PERIOD, 1 << n_stored.bit_length())
