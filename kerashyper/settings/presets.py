@@ -117,6 +117,8 @@ _ACTOR = {
     "fourier_features": 0,
     "advantage_learning": 0.0,
     "action_noise": 0.1,
+    # At 0.99 a fall after a few hundred steps costs next to nothing, so a fast gait that falls is as good as any.
+    "gamma": Schedule(0.99, 0.995, 200_000),
     "n_step": 5,
     "double_q": False,
     "weight_decay": 0.1,
