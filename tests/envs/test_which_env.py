@@ -133,6 +133,12 @@ def test_an_instance_is_saved_as_its_id_only_if_it_was_new(name):
         assert load("agent.kh").env == saved_as
 
 
+def test_a_vector_env_that_was_made_from_a_generator_is_copied():
+    env = gymnasium.vector.SyncVectorEnv(lambda: gymnasium.make("CartPole-v1") for _ in range(2))
+    env.set_attr("gravity", [9.8, 1.0])
+    assert collector(env, 50).make_env().get_attr("gravity") == (9.8, 1.0)
+
+
 @pytest.mark.parametrize("how", ["sync", "async", "vector_entry_point"])
 def test_a_vector_env_is_scored_as_one_env_unless_it_has_been_altered(how):
     with closing(gymnasium.make_vec("CartPole-v1", 2, how)) as env:
