@@ -83,7 +83,7 @@ class Estimator(BaseEstimator, Generic[State]):
     def _write(self, file: IO[bytes], with_replay: bool) -> None:
         raise NotImplementedError
 
-    def read_state(self, reader: Reader, source: Any = None) -> None:
+    def read_state(self, reader: Reader, source: object = None) -> None:
         """Become what was saved. `source` makes an agent's env."""
         self._read(reader, source)
         self._become_a_copy()

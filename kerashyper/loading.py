@@ -74,7 +74,7 @@ def load(
 
 def _restored(
     estimator: BaseEstimator, given_torso: Callable | None, reader: Reader, source: EnvSource | None = None
-) -> Any:
+) -> BaseEstimator:
     try:
         estimator.read_state(reader, source)
     except (ValueError, TypeError, KeyError) as error:

@@ -47,7 +47,7 @@ AnyRun = TypeVar("AnyRun", bound=Run)
 class Agent(Estimator[AnyRun]):
     """The parameters and methods that all agents share."""
 
-    env: Any = None
+    env: EnvLike | None = None
     _: KW_ONLY
     env_kwargs: dict[str, Any] | None = None
     random_state: Seed = None
@@ -524,6 +524,6 @@ class Agent(Estimator[AnyRun]):
         return self.state_.history.evaluations
 
     @property
-    def metadata_(self) -> dict[str, Any]:
+    def metadata_(self) -> Json:
         """JSON values that are saved with the agent. Callbacks keep their state here."""
         return self.state_.history.metadata

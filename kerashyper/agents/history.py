@@ -1,11 +1,11 @@
 """A run's step count, and what it has recorded of its episodes."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from kerashyper.runtime.archive import Arrays, Reader
+from kerashyper.runtime.archive import Arrays, Json, Reader
 
 FIGURES = ("greedy_return", "predicted_value", "realised_value", "spread", "success")  # Only some episodes have these.
 _TYPES = {"return": "float64", "length": "int64", "step": "int64"} | dict.fromkeys(FIGURES, "float64")
@@ -33,7 +33,7 @@ class History:
         self.n_steps = 0
         self.columns: dict[str, list] = {name: [] for name in _TYPES}
         self.evaluations: list[dict[str, float]] = []
-        self.metadata: dict[str, Any] = {}
+        self.metadata: Json = {}
         self.is_observing = False  # Whether the last step came from the user's own loop.
 
     def count(self, endings: Endings) -> list[Episode]:

@@ -40,15 +40,15 @@ def leave_a_core() -> None:
             del os.environ["PJRT_NPROC"]
 
 
-def to_device(array: np.ndarray) -> Any:
+def to_device(array: np.ndarray) -> Tensor:
     return jax.device_put(np.array(array))
 
 
-def write_rows(tensor: Tensor, rows: np.ndarray, values: np.ndarray) -> Any:
+def write_rows(tensor: Tensor, rows: np.ndarray, values: np.ndarray) -> Tensor:
     return _write_rows(tensor, *jax.device_put((rows, values)))
 
 
-def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list, list]:
+def value_and_grad(fn: Callable, tensors: list) -> tuple[Tensor, list, list]:
     (value, others), gradients = jax.value_and_grad(fn, has_aux=True)(tensors)
     return value, others, gradients
 

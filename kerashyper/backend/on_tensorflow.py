@@ -1,7 +1,6 @@
 """The backend seam on TensorFlow."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -24,7 +23,7 @@ def jit(fn: Callable, donate: bool = False, convolutional: bool = False, support
         graph = tf.function(flat_fn, autograph=False).get_concrete_function(*specs)
         in_place = [at for at in range(n_donated) if isinstance(tensors[at], tf.Variable)]
 
-        def run(*leaves: Any) -> list:
+        def run(*leaves: Tensor) -> list:
             results = graph(*map(tf.convert_to_tensor, leaves))
             for at in in_place:
                 leaves[at].assign(results[at])
@@ -42,22 +41,22 @@ def jit(fn: Callable, donate: bool = False, convolutional: bool = False, support
     return traced(fn, donate, trace, lambda leaf: tf.constant(leaf) if isinstance(leaf, np.ndarray) else leaf)
 
 
-def to_device(array: np.ndarray) -> Any:
+def to_device(array: np.ndarray) -> Tensor:
     # Only a variable can be written in place. One of int32 would be kept on the host, where XLA cannot reach it.
     return tf.Variable(array, trainable=False) if on_gpu() and array.dtype != np.int32 else tf.constant(np.array(array))
 
 
 @tf.function(jit_compile=True, autograph=False)
-def _write_rows(variable: Any, rows: Any, values: Any) -> None:
+def _write_rows(variable: tf.Variable, rows: Tensor, values: Tensor) -> None:
     variable.scatter_nd_update(rows[:, None], values)
 
 
-def write_rows(tensor: Tensor, rows: np.ndarray, values: np.ndarray) -> Any:
+def write_rows(tensor: Tensor, rows: np.ndarray, values: np.ndarray) -> Tensor:
     _write_rows(tensor, rows, values)
     return tensor
 
 
-def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list, list]:
+def value_and_grad(fn: Callable, tensors: list) -> tuple[Tensor, list, list]:
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(tensors)
         value, others = fn(tensors)

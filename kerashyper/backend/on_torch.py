@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import keras
 import numpy as np
@@ -48,16 +47,16 @@ def _sent(array: np.ndarray, device: torch.device) -> torch.Tensor:
 
 
 @between_captures
-def to_device(array: np.ndarray) -> Any:
+def to_device(array: np.ndarray) -> Tensor:
     return torch.tensor(array, device=_device())
 
 
 @between_captures
-def write_rows(tensor: Tensor, rows: np.ndarray, values: np.ndarray) -> Any:
+def write_rows(tensor: Tensor, rows: np.ndarray, values: np.ndarray) -> Tensor:
     return tensor.index_put_((_sent(rows, tensor.device),), _sent(values, tensor.device))
 
 
-def value_and_grad(fn: Callable, tensors: list) -> tuple[Any, list, list]:
+def value_and_grad(fn: Callable, tensors: list) -> tuple[Tensor, list, list]:
     tensors = [tensor.detach().requires_grad_() for tensor in tensors]
     with torch.enable_grad():
         value, others = fn(tensors)

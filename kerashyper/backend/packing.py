@@ -15,7 +15,7 @@ def packed(fn: Callable, jit: Callable) -> Callable:
     """`jit(fn)`, where `fn`'s last argument is a tree of NumPy arrays and `None`s. Integers must be below 2²⁴."""
     compiled: dict[tuple, Callable] = {}
 
-    def unpacking(layout: Any, forms: tuple) -> Callable:
+    def unpacking(layout: optree.PyTreeSpec, forms: tuple) -> Callable:
         def call(*arguments: Any) -> Any:
             (flat, *large) = arguments[-1]
             start = 0

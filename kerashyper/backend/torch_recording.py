@@ -61,7 +61,7 @@ def _simplify(module: fx.GraphModule) -> None:
     """Work out once whatever depends on no input, so that no constant is copied to the device, and drop repeats."""
     nodes = list(module.graph.nodes)
     overwritten = {_memory(node) for node in nodes if _is_in_place(node)}
-    constants: dict[fx.Node, Any] = {}
+    constants: dict[fx.Node, torch.Tensor] = {}
     earlier: dict[str, fx.Node] = {}
     for node in nodes:
         if node.op == "get_attr":

@@ -7,6 +7,8 @@ from typing import Any, cast
 import optree
 from keras import ops
 
+from kerashyper.backend import Tensor
+
 
 def fold(step: Callable, state: Any, batches: Any, unroll: bool) -> Any:
     arrays, layout = optree.tree_flatten(batches)
@@ -22,7 +24,7 @@ def traced(fn: Callable, donate: bool, trace: Callable, convert: Callable) -> Ca
     def record(arguments: Any, tensors: list, n_data: int) -> tuple[Callable, Any]:
         layouts: list = []
 
-        def flat_fn(*leaves: Any) -> list:
+        def flat_fn(*leaves: Tensor) -> list:
             results, layout = optree.tree_flatten(fn(*optree.tree_structure(arguments).unflatten(leaves)))
             layouts[:] = [layout]
             return results

@@ -1,13 +1,15 @@
 """The arms' names, and which of them are on offer."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Collection, Hashable, Iterable, Mapping, Set
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from kerashyper import checks
 
+ArmsLike = int | Collection[Hashable]
 MAX_ARMS = 100_000
 
 
@@ -21,7 +23,7 @@ class Arms:
             raise TypeError(f"{what} must be a number of arms, or their names in order. Received: {arms!r:.200}")
         if not 1 <= len(arms) <= MAX_ARMS:
             raise ValueError(f"{what} must have from 1 to {MAX_ARMS:,} arms, not {len(arms):,}.")
-        self._positions: dict[Any, int] = {}
+        self._positions: dict[Hashable, int] = {}
         for name in map(plain, arms):
             if not isinstance(name, str | int | float) or name != name:
                 raise TypeError(f"An arm's name must be a string or a number, but {what} has {name!r:.200}.")
@@ -77,7 +79,7 @@ class Arms:
         return mask
 
 
-def plain(value: object) -> Any:
+def plain(value: object) -> object:
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -86,7 +88,7 @@ def _is_collection(value: object) -> bool:
     return is_sized and not isinstance(value, str | bytes | Mapping)
 
 
-def _in_order(frame: Any, arms: Arms) -> np.ndarray:
+def _in_order(frame: pd.DataFrame, arms: Arms) -> np.ndarray:
     """A DataFrame of masks, whose columns are arms, as an array."""
     mask = np.zeros((len(frame), len(arms)), bool)
     if (values := frame.to_numpy()).dtype != bool:

@@ -12,10 +12,11 @@ from sklearn.utils import Bunch
 
 from kerashyper import checks, migrations
 from kerashyper.bandits import transforming
-from kerashyper.bandits.arms import Arms, plain
+from kerashyper.bandits.arms import Arms, ArmsLike, plain
 from kerashyper.bandits.fitted import Fitted, NoRows
 from kerashyper.bandits.inputs import Call, Inputs, feedback
 from kerashyper.bandits.model import Model
+from kerashyper.bandits.transforming import Transformer
 from kerashyper.checks import Seed
 from kerashyper.estimator import Estimator
 from kerashyper.networks.user_torsos import torso_config
@@ -37,8 +38,8 @@ class Bandit(Estimator[Fitted]):
       `estimate_value`, at the cost of choosing a share `floor` × arms of the rows at random.
     """
 
-    arms: Any
-    transformer: Any
+    arms: ArmsLike | None
+    transformer: Transformer
     half_life: float | None
     random_state: Seed
     _checks: ClassVar[dict[str, Callable]]
@@ -191,7 +192,7 @@ class Bandit(Estimator[Fitted]):
         return self.state_.changes.copy()
 
     @property
-    def transformer_(self) -> Any:
+    def transformer_(self) -> Transformer:
         """The fitted copy of `transformer` that is in use."""
         return self.state_.transformer
 
@@ -204,7 +205,12 @@ class Bandit(Estimator[Fitted]):
 
     @contextmanager
     def _serving(
-        self, contexts: TableLike | None, features: Any, n_rows: int = 1, afresh: bool = False, learns: bool = False
+        self,
+        contexts: TableLike | None,
+        features: TableLike | None,
+        n_rows: int = 1,
+        afresh: bool = False,
+        learns: bool = False,
     ) -> Iterator[tuple[Any, Call]]:
         """Take the locks and read the tables. The first call makes the state, which is kept only if it succeeds."""
         if not afresh and self.__sklearn_is_fitted__() and not self._has_new_params():

@@ -22,7 +22,7 @@ class Rows(NamedTuple):
     numbers: np.ndarray | sparse.csr_array
     categories: np.ndarray
 
-    def take(self, rows: Any) -> "Rows":
+    def take(self, rows: slice | np.ndarray) -> "Rows":
         return Rows(self.numbers[rows], self.categories[rows])
 
 
@@ -203,7 +203,7 @@ class Columns:
             self._spellings[pair[0]].setdefault(schema.plain_form(pair[1]), pair[1])
             self.known.append(list(pair))
 
-    def encode(self, rows: Rows) -> Any:
+    def encode(self, rows: Rows) -> np.ndarray | sparse.csr_array:
         """A category that is missing or not known sets no feature."""
         if not self.categorical:
             return rows.numbers

@@ -4,18 +4,20 @@ import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from sklearn.utils import Bunch
 
 from kerashyper import checks
+from kerashyper.bandits.arms import ArmsLike
 from kerashyper.bandits.bandit import Bandit
 from kerashyper.bandits.blend import Blend
 from kerashyper.bandits.hashed import Hashed
 from kerashyper.bandits.inputs import Inputs
 from kerashyper.bandits.model import Model
 from kerashyper.bandits.ridge import Ridge
+from kerashyper.bandits.transforming import Transformer
 from kerashyper.checks import Seed
 from kerashyper.networks.user_torsos import checked_torso
 
@@ -56,7 +58,7 @@ class HyperBandit(Bandit):
         random_state: A seed or a NumPy generator.
     """
 
-    arms: Any = None
+    arms: ArmsLike | None = None
     _: KW_ONLY
     torso: Callable | None = None
     index_dim: int = 8
@@ -68,7 +70,7 @@ class HyperBandit(Bandit):
     buffer_size: int | None = None
     scale_contexts: bool | None = None
     half_life: float | None = None
-    transformer: Any = None
+    transformer: Transformer = None
     random_state: Seed = None
 
     _checks: ClassVar = {
@@ -116,7 +118,7 @@ class LinearHyperBandit(Bandit):
         random_state: A seed or a NumPy generator.
     """
 
-    arms: Any = None
+    arms: ArmsLike | None = None
     _: KW_ONLY
     index_dim: int = 32
     noise_scale: float | None = None
@@ -124,7 +126,7 @@ class LinearHyperBandit(Bandit):
     fit_intercept: bool = True
     scale_contexts: bool = True
     half_life: float | None = None
-    transformer: Any = None
+    transformer: Transformer = None
     random_state: Seed = None
 
     _checks: ClassVar = {

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils import Bunch
 
 from kerashyper.bandits.arms import Arms
 from kerashyper.bandits.choice import Chooser
 from kerashyper.bandits.columns import Rows
 from kerashyper.bandits.drift import Change, DriftWatch
 from kerashyper.bandits.inputs import Call, Inputs
+from kerashyper.bandits.model import ModelInput
 from kerashyper.bandits.ridge import Ridge
 from kerashyper.bandits.trial import Trial
 from kerashyper.runtime.archive import Groups, Json, Reader
@@ -70,7 +72,7 @@ class Fitted:
         self._waiting: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         self._whole: Ridge | None = None  # A copy of the model that has learnt those too.
 
-    def configure(self, settings: Any) -> None:
+    def configure(self, settings: Bunch) -> None:
         self._catch_up()
         self.model.configure(settings)
 
@@ -156,7 +158,7 @@ class Fitted:
         outputs = chosen if features is None else np.zeros_like(chosen)
         places = (rows * call.stride + chosen)[:, None]
 
-        def joined(piece: slice) -> Any:
+        def joined(piece: slice) -> ModelInput:
             return inputs.join(contexts.take(piece), features, places[piece])
 
         if not (new_by_row or new_in_features) and self._may_wait(len(rows)):
@@ -219,7 +221,7 @@ class Fitted:
         return new_by_row, in_features
 
     def _look_for_a_change(
-        self, inputs: Callable[[slice], Any], outputs: np.ndarray, rewards: np.ndarray, locks: Locks, step: int
+        self, inputs: Callable[[slice], ModelInput], outputs: np.ndarray, rewards: np.ndarray, locks: Locks, step: int
     ) -> None:
         """Before a batch is learnt. `inputs` gives those of a piece of it."""
         predictions = []

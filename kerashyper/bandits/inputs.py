@@ -10,9 +10,11 @@ from scipy import sparse
 
 from kerashyper.bandits.arms import Arms, plain
 from kerashyper.bandits.columns import MAX_SIZE, Columns, Rows, as_floats
+from kerashyper.bandits.model import ModelInput
 from kerashyper.bandits.sparse_rows import FOLDED_WIDTH, SparseRows
 from kerashyper.runtime.archive import Json
 from kerashyper.tables import TableLike, as_table
+from kerashyper.tables.containers import Table
 
 MOST_DENSE = 2048  # Sparse inputs that are wider than this, products included, stay sparse.
 
@@ -25,9 +27,9 @@ class Call(NamedTuple):
         stride: How far apart two contexts' arms are in `features`: 0 if they are shared.
     """
 
-    contexts: Any
+    contexts: Table
     arms: Arms
-    features: Any = None
+    features: Table | None = None
     stride: int = 0
 
     @property
@@ -147,7 +149,7 @@ class Inputs:
             self._sizes.append(self._size())
             self._pairs = None
 
-    def join(self, contexts: Rows, features: Rows | None, places: np.ndarray) -> Any:
+    def join(self, contexts: Rows, features: Rows | None, places: np.ndarray) -> ModelInput:
         """One input a context; or with features, one for each of the rows `places`, of shape (contexts, arms)."""
         x = self.contexts.encode(contexts)
         if self.is_sparse:
@@ -182,7 +184,7 @@ class Inputs:
         return cls(Columns(**saved["contexts"]), features, crossed, saved["sizes"], saved["is_sparse"])
 
 
-def _as_sparse(x: Any) -> sparse.csr_array:
+def _as_sparse(x: np.ndarray | sparse.csr_array) -> sparse.csr_array:
     return x if sparse.issparse(x) else sparse.csr_array(x.reshape(len(x), -1), dtype=np.float64)
 
 

@@ -11,7 +11,8 @@ from kerashyper.runtime.archive import Groups, Json, Reader
 
 # Residuals hold the model's misfit as well as the noise, and exploring does not shrink the misfit.
 NOISE_SHARE = 0.75
-ModelRows = TypeVar("ModelRows", bound=np.ndarray | SparseRows)
+ModelInput = np.ndarray | SparseRows
+ModelRows = TypeVar("ModelRows", bound=ModelInput)
 
 
 class Model(ABC, Generic[ModelRows]):

@@ -18,6 +18,7 @@ from kerashyper.bandits.columns import as_floats
 from kerashyper.bandits.estimators import LinearHyperBandit
 from kerashyper.bandits.inputs import checked_column, checked_rewards
 from kerashyper.tables import TableLike, as_frame, as_table
+from kerashyper.tables.containers import Table
 from kerashyper.tables.estimates import Estimate, reward_range
 
 METHODS = ("doubly_robust", "ips", "self_normalized")
@@ -28,7 +29,7 @@ MISSING_WEIGHT = 3.0  # Standard errors by which the mean weight must fall short
 def estimate_value(
     policy: Any,
     contexts: TableLike | None,
-    arms: Any,
+    arms: ArrayLike,
     rewards: ArrayLike,
     propensities: ArrayLike,
     *,
@@ -135,7 +136,7 @@ def _cross_fitted(
     if table.shape[0] != len(arms):
         raise ValueError(f"There are {table.shape[0]} contexts, but {len(arms)} arms.")
 
-    def half(parity: int) -> tuple[Any, dict[str, Any]]:
+    def half(parity: int) -> tuple[Table, dict[str, Any]]:
         return table[parity::2], {"arm_features": features[parity::2] if np.ndim(features) == 3 else features}
 
     predicted = np.empty((len(arms), len(names)))

@@ -2,8 +2,7 @@
 
 import copy
 import re
-from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -12,8 +11,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from kerashyper.runtime.archive import Groups, Reader
-from kerashyper.tables import as_frame
+from kerashyper.tables import TableLike, as_frame
 
+Transformer: TypeAlias = BaseEstimator | None
 FEWEST_ROWS = 20
 # What scikit-learn's transformers hold beside the types that skops trusts. None of these touches anything but its
 # arguments. Trees are left out, since their compiled code follows whatever indices a file gives it.
@@ -25,13 +25,13 @@ _TRUSTED = re.compile(
 )
 
 
-def checked_transformer(name: str, value: object) -> Any:
+def checked_transformer(name: str, value: object) -> Transformer:
     if value is not None and not (hasattr(value, "fit") and hasattr(value, "transform")):
         raise TypeError(f"`{name}` must have `fit` and `transform`, as in scikit-learn. Received: {value!r:.200}")
     return value
 
 
-def ready(transformer: Any, contexts: Any) -> Any:
+def ready(transformer: Transformer, contexts: TableLike | None) -> Transformer:
     """A copy, which is fitted on these contexts unless it is already."""
     transformer = copy.deepcopy(transformer)
     if transformer is None or _is_fitted(transformer):
@@ -45,11 +45,11 @@ def ready(transformer: Any, contexts: Any) -> Any:
     return transformer.fit(contexts)
 
 
-def fitted_or_none(transformer: BaseEstimator | Callable) -> Any:
+def fitted_or_none(transformer: Transformer) -> Transformer:
     return copy.deepcopy(transformer) if transformer is not None and _is_fitted(transformer) else None
 
 
-def _is_fitted(transformer: BaseEstimator | Callable) -> bool:
+def _is_fitted(transformer: Transformer) -> bool:
     if isinstance(transformer, Pipeline):  # Its own check looks only at the last step.
         return all(_is_fitted(step) for _, step in transformer.steps if step not in (None, "passthrough"))
     try:
@@ -59,14 +59,14 @@ def _is_fitted(transformer: BaseEstimator | Callable) -> bool:
     return True
 
 
-def transformed(transformer: Any, contexts: Any) -> Any:
+def transformed(transformer: Transformer, contexts: TableLike | None) -> TableLike | None:
     if transformer is None or contexts is None:
         return contexts
     contexts = as_frame(contexts)
     return transformer.transform(contexts) if np.shape(contexts)[0] else contexts
 
 
-def to_arrays(transformer: BaseEstimator | Callable) -> Groups:
+def to_arrays(transformer: Transformer) -> Groups:
     if transformer is None:
         return {}
     import skops.io
@@ -74,7 +74,7 @@ def to_arrays(transformer: BaseEstimator | Callable) -> Groups:
     return {"transformer": {"skops": np.frombuffer(skops.io.dumps(transformer), np.uint8)}}
 
 
-def from_file(reader: Reader) -> Any:
+def from_file(reader: Reader) -> Transformer:
     import skops.io
 
     data = reader.read("transformer/skops").tobytes()

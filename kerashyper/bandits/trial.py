@@ -3,12 +3,11 @@
 import copy
 import math
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 
 from kerashyper.bandits.drift import THRESHOLD, Change
-from kerashyper.bandits.model import Model
+from kerashyper.bandits.model import Model, ModelInput
 from kerashyper.runtime.archive import Groups, Json, Reader
 
 EVIDENCE = 4.0  # The log of the odds at which a fall counts as over. They grow with the chances to be wrong.
@@ -53,7 +52,7 @@ class Trial:
         has_found_better = self.surplus > THRESHOLD * math.sqrt(self.variance * self.n_rows)
         return has_found_better or self.n_rows > max(self.n_forgotten, SHORTEST)
 
-    def has_passed(self, x: Any, outputs: np.ndarray, rewards: np.ndarray) -> bool:
+    def has_passed(self, x: ModelInput, outputs: np.ndarray, rewards: np.ndarray) -> bool:
         """Take in a batch, and say whether the fall is over."""
         predicted = self.former.coefficients(x)[np.arange(len(outputs)), outputs, 0]
         self.surplus += float((rewards - predicted)[predicted < self.least].sum())

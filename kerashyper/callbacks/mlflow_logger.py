@@ -173,7 +173,7 @@ class MLflowLogger(Callback):
             if not self._is_training:
                 self._wait()
 
-    def _upload(self, name: str, write: Callable[[Path], Any]) -> None:
+    def _upload(self, name: str, write: Callable[[Path], object]) -> None:
         assert self._writer
         with warning_on_failure(f"{name} is not logged"):
             path = Path(tempfile.mkdtemp()) / name

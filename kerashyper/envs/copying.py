@@ -5,7 +5,7 @@ import io
 import pickle
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import gymnasium
@@ -37,8 +37,8 @@ class _Pickler(pickle.Pickler):
             raise TypeError("it holds a pipe to another process")  # The copy would use it too, and close it.
         if isinstance(value, AsyncVectorEnv):
             return _in_one_process, (value.env_fns, value.autoreset_mode, numbers_of_members(value))
-        if isinstance(value, SyncVectorEnv) and isinstance(value.env_fns, GeneratorType):
-            # Gymnasium 1.2's `make_vec` leaves it there, used up.
+        if isinstance(value, SyncVectorEnv):
+            # It has no more use for its envs' makers, and Gymnasium 1.2 leaves them as a generator, which has no copy.
             return object.__new__, (type(value),), vars(value) | {"env_fns": ()}
         if isinstance(value, EzPickle):
             # Its own way is to call its constructor again, which would lose whatever has been set since.

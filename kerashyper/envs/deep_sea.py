@@ -35,12 +35,12 @@ class DeepSea(gymnasium.Env):
         self.observation_space = spaces.Box(0, 1, (size**2,)) if one_hot else spaces.Discrete(size**2)
         self.row = self.column = 0
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int | np.ndarray, dict]:
         super().reset(seed=seed)
         self.row = self.column = 0
         return self._observe(), {}
 
-    def step(self, action: object) -> tuple[Any, float, bool, bool, dict]:
+    def step(self, action: object) -> tuple[int | np.ndarray, float, bool, bool, dict]:
         last = self.size - 1
         if action not in (0, 1):
             raise ValueError(f"DeepSea's actions are 0 and 1. Received: {action!r}")
@@ -58,7 +58,7 @@ class DeepSea(gymnasium.Env):
         self.row += 1
         return self._observe(), reward, self.row > last, False, {}
 
-    def _observe(self) -> Any:
+    def _observe(self) -> int | np.ndarray:
         # The final observation stays on the bottom row, so that it is a member of the space.
         cell = min(self.row, self.size - 1) * self.size + self.column
         return np.eye(1, self.size**2, cell, dtype=np.float32)[0] if self.one_hot else cell

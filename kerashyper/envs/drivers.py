@@ -4,7 +4,7 @@ Each env is a *lane*. `starts` reports the lanes whose episode has just begun, a
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple, Protocol
 
@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from kerashyper.envs import statistics
 from kerashyper.envs.atari import MAX_GAME_STEPS, is_atari
 from kerashyper.envs.members import Env, layers_of, member_of
+from kerashyper.runtime.archive import Json
 from kerashyper.spaces.actions import Actions
 
 DEFAULT_MAX_STEPS = 10_000
@@ -63,7 +64,7 @@ def _check_finite(reward: float) -> None:
         raise ValueError(f"The reward is {'NaN' if math.isnan(reward) else reward}; it must be a finite number.")
 
 
-def _scalar(name: str, value: object) -> Any:
+def _scalar(name: str, value: object) -> float:
     array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise ValueError(f"`{name}` must be a single number. Received: {value!r:.200}")
@@ -76,7 +77,7 @@ def _boolean(name: str, value: object) -> bool:
     return bool(value)
 
 
-def _call(method: Any, fields: tuple[str, ...], *args: Any, **kwargs: Any) -> Any:
+def _call(method: Callable, fields: tuple[str, ...], *args: Any, **kwargs: Any) -> Sequence:
     try:
         result = method(*args, **kwargs)
     except Exception as error:
@@ -89,7 +90,7 @@ def _call(method: Any, fields: tuple[str, ...], *args: Any, **kwargs: Any) -> An
     return result
 
 
-def _mask_method(env: gymnasium.Env) -> Any:
+def _mask_method(env: gymnasium.Env) -> Callable | None:
     """The env's `action_masks`, which is Stable-Baselines3's convention. An attribute serves as a method does."""
     if not env.has_wrapper_attr("action_masks"):
         return None
@@ -106,7 +107,7 @@ class SingleDriver:
     waiting = _ONLY_LANE
     n_lanes = steps_at_once = 1
 
-    def __init__(self, env: gymnasium.Env, seed: int, generator_state: dict[str, Any] | None = None) -> None:
+    def __init__(self, env: gymnasium.Env, seed: int, generator_state: Json | None = None) -> None:
         self.env = env
         self._seed: int | None = seed
         self._generator_state = generator_state
@@ -140,7 +141,7 @@ class SingleDriver:
     def abandon(self) -> None:
         self._ended = True
 
-    def generator_state(self) -> dict[str, Any] | None:
+    def generator_state(self) -> Json | None:
         if self._seed is not None:
             return self._generator_state
         return dict(self.env.unwrapped.np_random.bit_generator.state) if self._kind_of_generator() == "PCG64" else None
@@ -148,7 +149,7 @@ class SingleDriver:
     def _kind_of_generator(self) -> str:
         return type(getattr(self.env.unwrapped.np_random, "bit_generator", None)).__name__
 
-    def _with_mask(self, info: Any) -> Any:
+    def _with_mask(self, info: dict | None) -> dict | None:
         return {"action_mask": self._masks(), **(info or {})} if self._masks else info
 
 
@@ -285,10 +286,10 @@ class Driver(Protocol):
     def abandon(self) -> None:
         """Start new episodes in every lane."""
 
-    def generator_state(self) -> dict[str, Any] | None: ...
+    def generator_state(self) -> Json | None: ...
 
 
-def make_driver(env: Env, seed: int, generator_state: dict[str, Any] | None = None) -> Driver:
+def make_driver(env: Env, seed: int, generator_state: Json | None = None) -> Driver:
     return VectorDriver(env, seed) if isinstance(env, VectorEnv) else SingleDriver(env, seed, generator_state)
 
 

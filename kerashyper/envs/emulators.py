@@ -36,14 +36,14 @@ class Games(AtariVectorEnv):
         super().send(actions)
         self._is_running = True
 
-    def reset(self, **options: Any) -> Any:
+    def reset(self, **options: Any) -> tuple:
         if self._is_running:
             self.step(None)
         self._ages = np.zeros(self.num_envs, int)
         observations, info = super().reset(**options)
         return self._filled(observations), info
 
-    def step(self, _: Any) -> Any:
+    def step(self, _: object) -> tuple:
         self._is_running = False
         observations, rewards, terminated, truncated, info = self.recv()
         self._ages += 1
@@ -51,7 +51,7 @@ class Games(AtariVectorEnv):
         self._ages[terminated | truncated] = -1  # The next step is the reset.
         return observations, rewards, terminated, truncated, info
 
-    def _filled(self, stacks: Any) -> Any:
+    def _filled(self, stacks: np.ndarray) -> np.ndarray:
         for lane in np.flatnonzero(self._ages < FRAME_STACK - 1):
             first = FRAME_STACK - 1 - self._ages[lane]
             stacks[lane, :first] = stacks[lane, first]

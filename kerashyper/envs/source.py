@@ -135,7 +135,7 @@ class EnvSource:
             raise ValueError(f"The env id {self.given!r} is not registered. {error}") from error
 
 
-def _refuse_several_agents(env: Any) -> None:
+def _refuse_several_agents(env: object) -> None:
     if hasattr(env, "possible_agents") and not isinstance(env, Env | type):
         raise TypeError(
             "This is a PettingZoo env, with several agents, and kerashyper trains one. Wrap it in a gymnasium.Env "

@@ -5,25 +5,25 @@ import pickle
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv
+from gymnasium.wrappers.utils import RunningMeanStd
 
 from kerashyper.envs.copying import plain_values
 from kerashyper.envs.members import Env, all_layers, layers_of, member_of
 from kerashyper.runtime.archive import Json
 
 KINDS = ("obs_rms", "return_rms")
-Statistics = dict[str, list[dict[str, Any]]]
+Statistics = dict[str, list[Json]]
 
 
 def _holders(env: Env, kind: str) -> list:
     return [layer for layer in all_layers(env) if kind in vars(layer)]
 
 
-def _is_unused(running: Any) -> bool:
+def _is_unused(running: RunningMeanStd) -> bool:
     return running.count < 1
 
 
@@ -32,7 +32,7 @@ def statistics_of(env: Env) -> Statistics:
     return {kind: list(map(_described, each)) for kind, each in found.items() if each}
 
 
-def _described(running: Any) -> Json:
+def _described(running: RunningMeanStd) -> Json:
     return {"mean": running.mean, "var": running.var, "count": running.count, "dtype": str(running.mean.dtype)}
 
 
@@ -86,7 +86,7 @@ def warn_of_other_statistics(env: Env, training_env: Env | None, statistics: Sta
         )
 
 
-def _has_learnt(trained: Any, new: Any) -> bool:
+def _has_learnt(trained: object, new: object) -> bool:
     """Whether a transformation of the user's own holds other values after training than a new one does."""
     kind = type(trained)
     if kind is not type(new) or kind.__module__.startswith("gymnasium.") or any(name in vars(new) for name in KINDS):

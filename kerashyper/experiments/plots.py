@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import color_sequences
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -17,7 +18,7 @@ POINTS_A_CURVE = 60
 COLOURS = color_sequences["tab10"] + color_sequences["Set2"] + color_sequences["Dark2"]
 
 
-def _plain(text: Any) -> str:
+def _plain(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
@@ -30,7 +31,7 @@ def _legend(figure: Figure, agents: list[str]) -> None:
     figure.legend(lines, list(map(_plain, agents)), loc="outside right upper", frameon=False)
 
 
-def _panels(envs: list[str], title: str, height: float = 3.2) -> tuple[Figure, dict[str, Any]]:
+def _panels(envs: list[str], title: str, height: float = 3.2) -> tuple[Figure, dict[str, Axes]]:
     columns = min(len(envs), 4)
     rows = math.ceil(len(envs) / columns)
     figure = Figure(figsize=(4 * columns + 2.5, height * rows + 0.4), layout="constrained")
@@ -66,7 +67,7 @@ def seeds(trials: pd.DataFrame, agents: list[str], metric: str) -> Figure:
         scored = own[metric].notna().to_numpy()
         heights = agents.index(agent) + np.linspace(-0.3, 0.3, len(own) + 2)[1:-1]
         axes.scatter(own[metric][scored], heights[scored], 16, color=_colour(agents, agent))
-        margin = {"transform": axes.get_yaxis_transform(), "clip_on": False, "in_layout": False}
+        margin: dict = {"transform": axes.get_yaxis_transform(), "clip_on": False, "in_layout": False}
         axes.plot([1.03] * (~scored).sum(), heights[~scored], "x", color="red", **margin)
         axes.set_yticks(range(len(agents)), [_plain(textwrap.shorten(name, 40, placeholder="…")) for name in agents])
         axes.set(xlabel=_plain(metric), ylim=(len(agents) - 0.5, -0.5))

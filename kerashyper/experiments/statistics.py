@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.stats import trim_mean
 
 from kerashyper import checks
@@ -26,7 +27,7 @@ def iqm(scores: Scores) -> float:
     return float(trim_mean(np.concatenate(_arrays(scores)), 0.25))
 
 
-def performance_profile(scores: Scores, thresholds: Any) -> np.ndarray:
+def performance_profile(scores: Scores, thresholds: ArrayLike) -> np.ndarray:
     """The share of runs that score above each threshold, with every task counting the same."""
     return np.mean([(task > np.asarray(thresholds)[..., None]).mean(axis=-1) for task in _arrays(scores)], axis=0)
 

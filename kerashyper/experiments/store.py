@@ -6,13 +6,18 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from kerashyper.callbacks.side_tasks import warning_on_failure
 from kerashyper.experiments.trial import Trial, digest
 from kerashyper.tracking import mlflow_store
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+    from optuna.trial import FrozenTrial
 
 COLUMNS = ["agent", "env", "seed", "protocol", "state", "error", "run_id"]
 SECONDS_TO_OPEN = 5.0
@@ -120,7 +125,7 @@ class SweepStore:
         with warning_on_failure("The traceback is not logged"):
             mlflow_store.open_client(self.uri).log_text(run_id, "".join(traceback.format_exception(error)), "error.txt")
 
-    def record_search_trial(self, trial: Any) -> None:
+    def record_search_trial(self, trial: "FrozenTrial") -> None:
         """For `tune`: a child run for an Optuna trial that has ended."""
         from mlflow.entities import Metric, Param
 
@@ -164,7 +169,7 @@ def _digests(trial: Trial) -> dict[str, str]:
     return {name: digest(text) for name, text in trial.definition().items()}
 
 
-def _children(client: Any, experiment_id: str, parent_id: str) -> Iterator[Any]:
+def _children(client: "PatientClient | MlflowClient", experiment_id: str, parent_id: str) -> Iterator["Run"]:
     token = None
     while True:
         query = f"tags.mlflow.parentRunId = '{parent_id}'"
@@ -174,7 +179,7 @@ def _children(client: Any, experiment_id: str, parent_id: str) -> Iterator[Any]:
             return
 
 
-def _table(runs: Iterator[Any]) -> pd.DataFrame:
+def _table(runs: Iterator["Run"]) -> pd.DataFrame:
     rows = []
     for run in runs:
         row = {name: run.data.tags.get(f"trial.{name}", "") for name in COLUMNS} | {"run_id": run.info.run_id}
@@ -185,7 +190,7 @@ def _table(runs: Iterator[Any]) -> pd.DataFrame:
     return table.reindex(columns=list(dict.fromkeys([*COLUMNS, "score", *table.columns])))
 
 
-def _open_existing(tracking_uri: Uri) -> Any:
+def _open_existing(tracking_uri: Uri) -> "MlflowClient":
     uri = mlflow_store.resolve_uri(tracking_uri)
     if (path := mlflow_store.path_of(uri)) and not path.exists():
         raise FileNotFoundError(f"There is no MLflow store at {uri}.")

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import joblib
 import pandas as pd
 
 from kerashyper import backend, checks
 from kerashyper.agents import Agent
+from kerashyper.envs.source import EnvLike
 from kerashyper.experiments.processes import LocalProcesses
 from kerashyper.experiments.protocol import Protocol
 from kerashyper.experiments.store import SweepStore
@@ -47,7 +47,7 @@ class Sweep:
 
     name: str
     agents: Mapping[str, Agent]
-    envs: Mapping[str, Any] | Iterable[str]
+    envs: Mapping[str, EnvLike | Problem] | Iterable[str]
     _: KW_ONLY
     seeds: Iterable[int] | int = 5
     steps: int = 100_000

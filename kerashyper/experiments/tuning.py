@@ -49,13 +49,13 @@ class Tuned(NamedTuple):
         trials: A row for each trial, with its `state`, its `value` and its settings.
     """
 
-    estimator: Any
+    estimator: BaseEstimator
     params: dict[str, Any]
     scores: np.ndarray
     trials: pd.DataFrame
 
 
-def default_space(trial: "optuna.Trial", estimator: BaseEstimator, is_log: bool) -> dict[str, Any]:
+def default_space(trial: "optuna.trial.BaseTrial", estimator: BaseEstimator, is_log: bool) -> dict[str, Any]:
     def scale(name: str, low: float, high: float) -> float:
         return trial.suggest_float(name, low, high, log=True)
 
@@ -82,7 +82,7 @@ def default_space(trial: "optuna.Trial", estimator: BaseEstimator, is_log: bool)
 class Search:
     """All that a worker needs."""
 
-    estimator: Any
+    estimator: BaseEstimator
     task: Any
     space: Callable | None
     objective: Callable | None
@@ -105,7 +105,7 @@ class Search:
             load_if_exists=True,
         )
 
-    def params(self, trial: Any) -> dict[str, Any]:
+    def params(self, trial: "optuna.trial.BaseTrial") -> dict[str, Any]:
         if trial.number == 0:
             return {}  # The estimator as it was given, for the others to beat.
         is_log = as_log(self.task) is not None
@@ -130,7 +130,7 @@ class Search:
                     raise KeyboardInterrupt
                 yield estimator.score(held_out, **options)
 
-    def made(self, params: dict[str, Any], seed: int) -> Any:
+    def made(self, params: dict[str, Any], seed: int) -> BaseEstimator:
         return clone(self.estimator).set_params(**params, random_state=seed)
 
     def run_trial(self, seed: int) -> int:
@@ -153,7 +153,7 @@ class Search:
         self.study(seed).optimize(objective, n_trials=1, catch=FloatingPointError, callbacks=callbacks)
         return numbers[0]
 
-    def confirm(self, params: dict[str, Any], seed: int) -> tuple[float, Any]:
+    def confirm(self, params: dict[str, Any], seed: int) -> tuple[float, BaseEstimator | None]:
         """The score, and for the first seed the estimator, which has then learnt from all of a log."""
         estimator = self.made(params, seed)
         *_, score = self.stages(estimator)

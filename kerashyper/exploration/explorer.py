@@ -107,7 +107,7 @@ class Explorer:
                 courses[at].located = cells, cell
         return [located[1] if (located := courses[at].located) and cells else END for at in places]
 
-    def _names(self, keys: Any, allowed: np.ndarray) -> np.ndarray:
+    def _names(self, keys: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         """A mask is part of the state, whether or not the observation shows it."""
         return keys ^ (~allowed).dot(self._mask_hash)
 

@@ -84,7 +84,7 @@ def _input(path: Path, leaf: Space) -> Tensor:
     return keras.Input(leaf.shape, dtype=dtype, name=name_of("observation", path))
 
 
-def _mean_values(agent: Agent, inputs: dict[Path, Any], recurrent: list, with_centre: bool) -> tuple[Any, Any]:
+def _mean_values(agent: Agent, inputs: dict[Path, Tensor], recurrent: list, with_centre: bool) -> tuple[Tensor, Tensor]:
     """Also the memory's new state, if there is one."""
     run = agent.state_
     if n_states := run.observations.parts[0].n_states:
@@ -102,7 +102,7 @@ def _mean_values(agent: Agent, inputs: dict[Path, Any], recurrent: list, with_ce
     return means + run.values.centre if with_centre and run.values.centre else means, state
 
 
-def _with_features(features: Features, encoded: list, recurrent: list) -> tuple[list, Any]:
+def _with_features(features: Features, encoded: list, recurrent: list) -> tuple[list, Tensor]:
     """What `Features.added_to` does."""
     if not features.n_added:
         return encoded, None
@@ -129,7 +129,7 @@ def _product(x: Tensor, matrix: np.ndarray) -> Tensor:
 _SYMBOLIC = SimpleNamespace(concatenate=_joined, matmul=_product, minimum=ops.minimum, multiply=ops.multiply)
 
 
-def _encoded(codec: ObservationCodec, inputs: dict[Path, Any]) -> list:
+def _encoded(codec: ObservationCodec, inputs: dict[Path, Tensor]) -> list:
     """What `ObservationCodec.encode` does, for a batch."""
     encoded = []
     for (path, leaf, part), wanted in zip(codec.images, codec.parts, strict=False):

@@ -8,7 +8,7 @@ from functools import reduce
 from importlib.metadata import requires, version
 from operator import getitem
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,9 @@ from kerashyper.export.keras_model import warn_of_statistics
 from kerashyper.loading import load
 from kerashyper.runtime.archive import FilePath
 
+if TYPE_CHECKING:
+    from mlflow.models.model import ModelInfo
+
 
 def to_mlflow(agent: Agent | Bandit, path: FilePath) -> None:
     """Write a new folder that `mlflow.pyfunc.load_model` opens, and whose `predict` is the agent's or the bandit's.
@@ -35,7 +38,7 @@ def to_mlflow(agent: Agent | Bandit, path: FilePath) -> None:
         mlflow.pyfunc.save_model(str(Path(path).expanduser()), **parts)
 
 
-def log_to_mlflow(agent: Agent | Bandit, name: str = "policy", **options: Any) -> Any:
+def log_to_mlflow(agent: Agent | Bandit, name: str = "policy", **options: Any) -> "ModelInfo":
     """Log that model to the active run. `options` and the result are those of `mlflow.pyfunc.log_model`."""
     import mlflow.pyfunc
 

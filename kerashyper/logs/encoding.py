@@ -71,7 +71,7 @@ def _usual_range(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return numbers.min(axis=0, where=is_near, initial=np.inf), numbers.max(axis=0, where=is_near, initial=-np.inf)
 
 
-def _are_ids(name: str, n_rows: int, n_values: int, width: Any) -> bool:
+def _are_ids(name: str, n_rows: int, n_values: int, width: float) -> bool:
     """Whole numbers that recur, while most of those between them never occur, name things. Bins would invent others."""
     is_sparse = n_rows >= ROWS_AN_ID * n_values and 4 * n_values < width
     if n_values <= MAX_ACTIONS:

@@ -12,7 +12,7 @@ from scipy import stats
 
 from kerashyper import checks
 from kerashyper.logs import encoding, relevance
-from kerashyper.logs.log import as_log
+from kerashyper.logs.log import LogLike, as_log
 from kerashyper.logs.simulator import Kinds, Simulator, Steps, are_events
 from kerashyper.spaces.actions import action_codec
 from kerashyper.spaces.dimensions import Dimensions, member, nest
@@ -29,7 +29,7 @@ MOST_STEPS = 10_000
 FAR_SHARE = 0.05
 
 
-def estimate_return(policy: Any, log: Any, *, horizon: int | None = None, confidence: float = 0.9) -> Estimate:
+def estimate_return(policy: Any, log: LogLike, *, horizon: int | None = None, confidence: float = 0.9) -> Estimate:
     """Estimate a policy's mean return from a log alone, on the scale of `agent.score`. It warns where it cannot.
 
     The policy plays in eight simulators, each learnt from a random half of the episodes. The interval comes from their

@@ -1,12 +1,10 @@
 """Format versions 1 and 2, which hold weights by position and finished n-step returns."""
 
-from typing import Any
-
 import numpy as np
 
 from kerashyper.learner import Learner
 from kerashyper.replay import Links, Replay
-from kerashyper.runtime.archive import Arrays, Reader
+from kerashyper.runtime.archive import Arrays, Json, Reader
 from kerashyper.spaces.seen import Seen
 
 
@@ -41,7 +39,7 @@ def upgrade_agent(reader: Reader, learner: Learner, replay: Replay) -> None:
         _refill(replay, rows, counters["replay"], saved["settings"])
 
 
-def _refill(replay: Replay, rows: Arrays, counters: dict[str, int], settings: dict[str, Any]) -> None:
+def _refill(replay: Replay, rows: Arrays, counters: dict[str, int], settings: Json) -> None:
     """A slot held an observation, and the n-step transition out of it if its `oldest_serials` was still stored."""
     first = max(counters["n_slots"] - replay.capacity, 0)
     slots = np.arange(first, counters["n_slots"]) % replay.capacity

@@ -119,7 +119,7 @@ class QNetwork(keras.Model):
     def coefficients(self, inputs: list[Tensor], prior: Tensor) -> Tensor:
         return self.narrowed(self.learnt(self.torso.encode(inputs)) + prior)
 
-    def call(self, inputs: Any) -> Tensor:
+    def call(self, inputs: Tensor | list[Tensor]) -> Tensor:
         inputs = keras.tree.flatten(inputs)
         return self.coefficients(inputs, self.prior(inputs))
 

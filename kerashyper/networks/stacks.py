@@ -38,7 +38,7 @@ class Stack(Torso):
         # A seeded initializer would repeat one torso, here and in any other stack.
         reference = make_torso() if isinstance(first, UserTorso) else None
         for torso in torsos:
-            if isinstance(torso, UserTorso):
+            if reference is not None:
                 torso.differ_from(reference, rng)
         # The first copy lends its computation, and its variables take each copy's values in turn.
         self._template = Untracked(first)

@@ -14,7 +14,8 @@ from kerashyper import backend
 from kerashyper.backend import Tensor
 from kerashyper.networks.symbolic import apply
 from kerashyper.networks.torsos import IS_TRAINING, Torso, Untracked, channels_last, training
-from kerashyper.spaces.observations import Part
+from kerashyper.runtime.archive import Json
+from kerashyper.spaces.observations import Part, Shape
 
 
 class UserTorso(Torso):
@@ -82,7 +83,7 @@ class UserTorso(Torso):
             inputs.append(ops.cast(x, "float32") / 255 if part.dtype == "uint8" else ops.cast(x, "float32"))
         return apply(self.model, _one_or_all(inputs), training=self.trainable and IS_TRAINING.get())
 
-    def differ_from(self, other: Any, rng: np.random.Generator) -> None:
+    def differ_from(self, other: Torso, rng: np.random.Generator) -> None:
         """Redraw the weights that seeded initializers made equal to `other`'s. Frozen ones may stay equal."""
         pairs = list(zip(self.trainable_weights, other.trainable_weights, strict=True))
         if self.model is other.model or any(own is theirs for own, theirs in pairs):
@@ -100,7 +101,7 @@ class SavedTorso:
         self.config = config
         self.custom_objects = custom_objects
 
-    def __call__(self, input_shape: Any) -> keras.layers.Layer:
+    def __call__(self, input_shape: Shape | list[Shape]) -> keras.layers.Layer:
         try:
             return keras.saving.deserialize_keras_object(self.config, self.custom_objects, safe_mode=True)
         except (TypeError, ValueError) as error:
@@ -113,7 +114,7 @@ class SavedTorso:
         return f"SavedTorso({self.config.get('class_name')})"
 
 
-def checked_torso(name: str, torso: Any) -> Callable | None:
+def checked_torso(name: str, torso: object) -> Callable | None:
     if torso is not None and (not callable(torso) or isinstance(torso, keras.layers.Layer)):
         raise TypeError(
             f"`{name}` must be a function from an input shape to a new Keras model, since the prior needs a "
@@ -122,7 +123,7 @@ def checked_torso(name: str, torso: Any) -> Callable | None:
     return torso
 
 
-def torso_config(torso: Torso) -> dict[str, Any] | None:
+def torso_config(torso: Torso) -> Json | None:
     """What `SavedTorso` is made from, or None for a built-in torso."""
     if (model := getattr(torso, "model", None)) is None:
         return None

@@ -11,6 +11,7 @@ from kerashyper import checks
 from kerashyper.backend import Tensor
 from kerashyper.nn.kernel import SMOOTHNESS, fitted_kernel, without_copies
 from kerashyper.nn.layers import layer_generator
+from kerashyper.runtime.archive import Json
 
 MOST_ROWS = 400
 WAVE_HEIGHT = 0.5
@@ -57,7 +58,7 @@ class FourierFeatures(keras.layers.Layer):
         self.lengths = frozen("lengths", np.full(width, self.length_scale))
         self.amplitude = frozen("amplitude", np.ones(()))
 
-    def adapt(self, x: Any, y: ArrayLike | None = None) -> None:
+    def adapt(self, x: ArrayLike, y: ArrayLike | None = None) -> None:
         """Measure `length_scale` in each input's standard deviations, or with `y` fit the scales to the targets.
 
         The fit maximises a Gaussian process's marginal likelihood on at most 400 rows. The features then have 2.5 times
@@ -95,7 +96,7 @@ class FourierFeatures(keras.layers.Layer):
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return (*input_shape[:-1], self.units)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Json:
         return super().get_config() | {name: getattr(self, name) for name in ("units", "length_scale", "seed")}
 
 

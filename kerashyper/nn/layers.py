@@ -13,6 +13,7 @@ from kerashyper import checks
 from kerashyper.backend import Tensor
 from kerashyper.nn.indices import unit_vectors
 from kerashyper.nn.losses import perturb
+from kerashyper.runtime.archive import Json
 
 Shape = tuple[int | None, ...]
 
@@ -60,7 +61,7 @@ class HypermodelDense(keras.layers.Layer):
         index_dim: int = 4,
         prior_scale: float = 1.0,
         posterior_scale: float = 1.0,
-        kernel_regularizer: Any = None,
+        kernel_regularizer: keras.Regularizer | str | None = None,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -93,7 +94,7 @@ class HypermodelDense(keras.layers.Layer):
         self.kernel = self.add_weight(shape, draw, regularizer=self.kernel_regularizer, name="kernel")
         self.prior_kernel = self.add_weight(prior_shape, draw_prior, trainable=False, name="prior_kernel")
 
-    def solve(self, features: Any, y: ArrayLike, noise_scale: float, seed: int | None = None) -> None:
+    def solve(self, features: Tensor, y: ArrayLike, noise_scale: float, seed: int | None = None) -> None:
         """Set the weights to the exact minimum of `HypermodelLoss` for these features, in place of training them.
 
         With a Gaussian index that is Bayesian linear regression, with N(0, `prior_scale`²) on each weight.
@@ -173,7 +174,7 @@ class HypermodelDense(keras.layers.Layer):
         n_samples = index_shape[-2:-1] if len(index_shape) > len(features_shape) else ()
         return (*features_shape[:-1], *n_samples, self.units)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Json:
         plain = {name: getattr(self, name) for name in ("units", "index_dim", "prior_scale", "posterior_scale", "seed")}
         regularizer = keras.regularizers.serialize(self.kernel_regularizer)
         return super().get_config() | plain | {"kernel_regularizer": regularizer}

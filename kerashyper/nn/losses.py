@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from kerashyper import checks
 from kerashyper.backend import Tensor
 from kerashyper.nn.indices import INDEX_NAMES, IndexDistribution, unit_vectors
+from kerashyper.runtime.archive import Json
 
 WIDEST_GAP = 2.0  # In the network's units. Beyond it, a gap is plain enough as it is.
 LEAST_LEAD = 0.5  # In the network's units, before `narrowing`.
@@ -166,7 +167,7 @@ class HypermodelLoss(keras.losses.Loss):
             )
         return ops.mean(exact_loss(y_pred - y_true, IndexDistribution(self.index, shape[-1] - 1)), axis=-1)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Json:
         return {**super().get_config(), "index": self.index}
 
 

@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kerashyper import checks
+from kerashyper.backend import Tensor
 from kerashyper.checks import Seed
 from kerashyper.nn.classification import HypermodelCrossEntropy, class_probabilities
 from kerashyper.nn.fourier import FourierFeatures
@@ -31,7 +32,7 @@ LEARNING_RATE = 3e-3
 DECAY = 0.3  # Over the number of rows, as for a prior of fixed width.
 
 
-def coefficients_of(estimator: BaseEstimator, x: Any) -> np.ndarray:
+def coefficients_of(estimator: BaseEstimator, x: TableLike) -> np.ndarray:
     """Each call has the same shape, so nothing is compiled twice and no row's result depends on the others."""
     check_is_fitted(estimator)
     x = estimator.scaler_.transform(validate_data(estimator, x, reset=False, dtype=np.float64))
@@ -91,7 +92,7 @@ class HypermodelRegressor(RegressorMixin, BaseEstimator):
         self.noise_scale_ = noise_scale * unit
         return self
 
-    def predict(self, X: TableLike, return_std: bool = False) -> Any:
+    def predict(self, X: TableLike, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """Return the mean, and if asked its standard deviation, which leaves out the noise, `noise_scale_`."""
         mean, std = np.array(moments(coefficients_of(self, X)[:, 0]), np.float64) * self._unit
         return (mean + self._centre, std) if return_std else mean + self._centre
@@ -159,7 +160,7 @@ class HypermodelClassifier(ClassifierMixin, BaseEstimator):
         return coefficients[..., 0] + np.tensordot(indices, coefficients[..., 1:], (1, 2))
 
 
-def _hidden_layers(inputs: Any, rng: np.random.Generator) -> Any:
+def _hidden_layers(inputs: Tensor, rng: np.random.Generator) -> Tensor:
     for _ in range(2):
         layer = keras.layers.Dense(WIDTH, "relu", kernel_initializer=xavier(rng))
         inputs = layer(inputs)

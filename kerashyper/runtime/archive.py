@@ -34,7 +34,7 @@ def flatten(groups: Groups) -> Arrays:
     return {f"{group}/{name}": array for group, arrays in groups.items() for name, array in arrays.items()}
 
 
-def write_archive(file: IO[bytes], content: dict[str, Any], groups: Groups) -> None:
+def write_archive(file: IO[bytes], content: Json, groups: Groups) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in flatten(groups).items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

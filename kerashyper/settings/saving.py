@@ -21,7 +21,7 @@ def to_json(values: dict[str, Any]) -> Json:
     return {name: plain(value) for name, value in values.items()}
 
 
-def from_json(values: dict[str, Any]) -> dict[str, Any]:
+def from_json(values: Json) -> dict[str, Any]:
     def revived(value: object) -> object:
         match value:
             case {"kerashyper.Preset": arguments}:

@@ -38,7 +38,7 @@ def space_to_config(space: Any) -> Json:
     return {"type": "Box", "shape": list(space.shape), "low": low, "high": high, "dtype": dtype}
 
 
-def space_from_config(config: dict[str, Any]) -> Space:
+def space_from_config(config: Json) -> Space:
     if math.prod(config.get("shape", ())) > MAX_ELEMENTS:
         raise ValueError(f"a space of shape {config['shape']} is absurdly large")
     match config["type"]:

@@ -32,7 +32,7 @@ class Labels(spaces.Discrete):
     def sample(self, mask: Any = None, probability: Any = None) -> Any:
         return self.labels.tolist()[super().sample(mask, probability)]
 
-    def contains(self, x: Any) -> bool:
+    def contains(self, x: ArrayLike) -> bool:
         return np.ndim(x) == 0 and bool(self.positions(x) >= 0)
 
     def __eq__(self, other: object) -> bool:

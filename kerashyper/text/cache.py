@@ -8,7 +8,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ MEMORY_BYTES = 1 << 28
 TEXTS_A_CALL = 512
 
 
-def checked_texts(texts: Any) -> list[str]:
+def checked_texts(texts: Iterable[str]) -> list[str]:
     if isinstance(texts, str | bytes) or not isinstance(texts, Iterable) or getattr(texts, "ndim", 1) != 1:
         raise TypeError(f"`texts` must be a list or a column of strings, even for one text. Received: {texts!r:.80}")
     texts = list(texts)

@@ -5,12 +5,15 @@ import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kerashyper import checks
 from kerashyper.runtime.archive import FilePath
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 FILES = ("config.json", "tokenizer.json", "model.safetensors")
 # The settings of a Hugging Face config that change the forward pass, with the only values that the layers implement.
@@ -75,7 +78,7 @@ def _find(name: FilePath, file: str) -> Path:
     return Path(checks.extra("huggingface_hub", "text").hf_hub_download(name, file))
 
 
-def _plain_text_encoder(tokenizer: Any) -> Callable:
+def _plain_text_encoder(tokenizer: "Tokenizer") -> Callable:
     """A text that spells out a special token, such as <|endoftext|>, is still only text."""
     if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later.
         options = {"encode_special_tokens": True, "padding": None, "truncation": None}

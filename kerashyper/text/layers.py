@@ -9,6 +9,7 @@ from keras import ops
 
 from kerashyper.backend import Tensor
 from kerashyper.networks.torsos import zeros
+from kerashyper.runtime.archive import Json
 
 PADDING = -1
 Shapes = dict[str, tuple[int, ...]]
@@ -17,7 +18,7 @@ Shapes = dict[str, tuple[int, ...]]
 class Pretrained(keras.layers.Layer):
     """A layer whose weights are named as in a checkpoint, and are zero until they are assigned."""
 
-    def __init__(self, sizes: dict[str, Any], **kwargs: Any) -> None:
+    def __init__(self, sizes: Json, **kwargs: Any) -> None:
         super().__init__(**{"dtype": "float32"} | kwargs)
         self.sizes = dict(sizes)
         self.parts = {
@@ -27,7 +28,7 @@ class Pretrained(keras.layers.Layer):
         self.built = True
 
     @staticmethod
-    def shapes(sizes: dict[str, Any]) -> Shapes:
+    def shapes(sizes: Json) -> Shapes:
         raise NotImplementedError
 
     def _normalize(self, x: Tensor, name: str) -> Tensor:
@@ -35,7 +36,7 @@ class Pretrained(keras.layers.Layer):
         x = x * ops.rsqrt(ops.mean(x * x, axis=-1, keepdims=True) + self.sizes["epsilon"])
         return x * self.parts[f"{name}.weight"] + self.parts[f"{name}.bias"]
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Json:
         return {**super().get_config(), "sizes": dict(self.sizes)}
 
 
@@ -44,7 +45,7 @@ class GPT2Embedding(Pretrained):
     """Token ids, (batch, tokens), to states, (batch, tokens, width)."""
 
     @staticmethod
-    def shapes(sizes: dict[str, Any]) -> Shapes:
+    def shapes(sizes: Json) -> Shapes:
         return {"wte.weight": (sizes["vocabulary"], sizes["width"]), "wpe.weight": (sizes["positions"], sizes["width"])}
 
     def call(self, ids: Tensor) -> Tensor:
@@ -58,7 +59,7 @@ class GPT2Block(Pretrained):
     """Causal attention, then a two-layer network, each added to the states."""
 
     @staticmethod
-    def shapes(sizes: dict[str, Any]) -> Shapes:
+    def shapes(sizes: Json) -> Shapes:
         width = sizes["width"]
         inner = sizes["inner"]
         weights = {
@@ -98,7 +99,7 @@ class GPT2Pooling(Pretrained):
     """The last normalization, then the mean over a text's own tokens: (batch, tokens, width) to (batch, width)."""
 
     @staticmethod
-    def shapes(sizes: dict[str, Any]) -> Shapes:
+    def shapes(sizes: Json) -> Shapes:
         return {"ln_f.weight": (sizes["width"],), "ln_f.bias": (sizes["width"],)}
 
     def call(self, states: Tensor) -> Tensor:

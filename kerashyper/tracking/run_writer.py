@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from kerashyper.runtime.archive import Json
 from kerashyper.tracking import mlflow_store
 
 MAX_BATCH = 1000  # MLflow's limit.
@@ -21,7 +22,7 @@ class Point(NamedTuple):
     step: int
 
     @classmethod
-    def now(cls, key: str, value: Any, step: Any) -> "Point":
+    def now(cls, key: str, value: float, step: float) -> "Point":
         # MLflow stores a NumPy integer step as bytes.
         return cls(key, float(value), int(time.time() * 1000), int(step))
 
@@ -56,7 +57,7 @@ class RunWriter:
                 raise
             self.complaints.append(f"MLflow tracking failed for {what}, and training goes on: {error}")
 
-    def open(self, name: str | None, metadata: dict[str, Any], past: Callable[[int], list[Point]]) -> None:
+    def open(self, name: str | None, metadata: Json, past: Callable[[int], list[Point]]) -> None:
         """Open a run, or the one that `metadata` remembers. `past(step)` gives the agent's points after a step."""
         uri, given, experiment, experiment_id = self.destination
         with self._unless_refused("the whole run"):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import keras
 import numpy as np
@@ -25,6 +25,7 @@ from kerashyper.logs.log import as_log
 from kerashyper.networks import Blueprint, QNetwork
 from kerashyper.networks.user_torsos import checked_torso
 from kerashyper.replay import Layout
+from kerashyper.runtime.archive import Json
 from kerashyper.runtime.interruptions import uninterrupted
 from kerashyper.settings import Preset, Schedule, Settings
 from kerashyper.settings.fields import FIXED_SETTINGS, SCHEDULED
@@ -95,7 +96,7 @@ class NeuralAgent(Agent[NeuralRun]):
         """
         return None
 
-    def _new_run(self, task: Task, seed: int, saved: dict[str, Any] | None = None, log: Log | None = None) -> NeuralRun:
+    def _new_run(self, task: Task, seed: int, saved: Json | None = None, log: Log | None = None) -> NeuralRun:
         backend.leave_a_core()
         if saved is None:
             settings = self._resolve_settings(task, log)
