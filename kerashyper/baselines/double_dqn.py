@@ -11,6 +11,8 @@ from kerashyper.settings import Settings
 class DoubleDQN(NeuralAgent):
     """Epsilon-greedy Q-learning, with HyperFQI's torso, schedule and methods.
 
+    Except with `preset="paper"`, an n-step return ends before a random action.
+
     Args:
         epsilon: The final chance of a random action. The default is 0.05.
         epsilon_steps: The steps over which that chance falls from 1. The default is 10,000, or 100,000 on Atari.
@@ -21,7 +23,7 @@ class DoubleDQN(NeuralAgent):
 
     def adapt_preset(self, settings: Settings) -> Settings:
         no_hypermodel = replace(settings.for_baseline(), index_dim=0, prior_scale=0.0, scale_prior=False)
-        no_hypermodel = replace(no_hypermodel, dueling=settings.dueling)
+        no_hypermodel = replace(no_hypermodel, dueling=settings.dueling, target_index=settings.target_index)
         epsilon_steps = 100_000 if settings.clip_rewards else 10_000
         return replace(no_hypermodel, resample="episode", double_q=True, epsilon=0.05, epsilon_steps=epsilon_steps)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import gymnasium
 import keras
 import numpy as np
 import pytest
@@ -9,10 +10,10 @@ from gymnasium import spaces
 from keras import ops
 
 from kerashyper import HyperFQI, load
-from kerashyper.baselines import BootstrappedDQN, EpinetDQN, HyperDQN, HyperModelDQN
+from kerashyper.baselines import BootstrappedDQN, DoubleDQN, EpinetDQN, HyperDQN, HyperModelDQN
 from kerashyper.learner import Scalars, Update
 from kerashyper.replay import Batch
-from tests.support import Sampled, collector, fitted
+from tests.support import Sampled, collector, fitted, stored
 
 HERE, THERE = np.float32([[[1, 2]], [[-1, 0.5]]])
 PERTURBATION = np.float32([0.6, -0.8])
@@ -141,3 +142,28 @@ def test_a_method_of_ones_own_trains_and_is_never_loaded_as_another():
         load("agent.kh")
     loaded = load("agent.kh", custom_objects={"MyopicFQI": MyopicFQI})
     assert (type(loaded), loaded.note) == (MyopicFQI, "changed")
+
+
+class Toll(gymnasium.Env):
+    """One state, in which action 1 costs 1."""
+
+    observation_space = spaces.Discrete(1)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, -float(action), False, False, {}
+
+
+def test_random_actions_do_not_count_in_the_greedy_policy_s_values():
+    # The best policy never pays. Returns of three random steps would make the free action's value -3/7.
+    agent = DoubleDQN(Toll, gamma=0.5, epsilon=1.0, random_state=0).fit(steps=2000, verbose=False)
+    np.testing.assert_allclose(agent.q_values(0)[0], [0, -1], atol=0.15)
+
+
+@pytest.mark.parametrize("preset, discount", [("auto", 0.5), ("paper", 0.125)])
+def test_only_the_published_returns_go_on_through_the_warm_up_s_random_actions(preset, discount):
+    agent = collector(Toll, 20, DoubleDQN, preset=preset, gamma=0.5, n_step=3)
+    assert stored(agent).discounts[:-2].tolist() == [discount] * 18
