@@ -11,7 +11,7 @@ from kerashyper.settings import Settings
 class DoubleDQN(NeuralAgent):
     """Epsilon-greedy Q-learning, with HyperFQI's torso, schedule and methods.
 
-    Except with `preset="paper"`, an n-step return ends before a random action.
+    Except with `preset="paper"`, an n-step return ends before an action that is not greedy.
 
     Args:
         epsilon: The final chance of a random action. The default is 0.05.

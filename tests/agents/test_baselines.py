@@ -157,10 +157,28 @@ class Toll(gymnasium.Env):
         return 0, -float(action), False, False, {}
 
 
-def test_random_actions_do_not_count_in_the_greedy_policy_s_values():
+class Dice(HyperFQI):
+    def make_explorer(self):
+        return lambda means, spreads, rng: rng.random(means.shape)
+
+
+@pytest.mark.parametrize("agent", [DoubleDQN(epsilon=1.0), Dice()], ids=["epsilon", "own explorer"])
+def test_random_actions_do_not_count_in_the_greedy_policy_s_values(agent):
     # The best policy never pays. Returns of three random steps would make the free action's value -3/7.
-    agent = DoubleDQN(Toll, gamma=0.5, epsilon=1.0, random_state=0).fit(steps=2000, verbose=False)
+    agent.set_params(gamma=0.5, random_state=0).fit(Toll, steps=2000, verbose=False)
     np.testing.assert_allclose(agent.q_values(0)[0], [0, -1], atol=0.15)
+
+
+@pytest.mark.parametrize("kind", [HyperFQI, DoubleDQN])
+def test_nor_do_the_random_actions_that_a_user_has_observed(kind):
+    rng = np.random.default_rng(0)
+    states = rng.uniform(-1, 1, (2001, 3))  # They never repeat, so no counts bound the values.
+    agent = kind(gamma=0.5, random_state=0).setup(spaces.Box(-1, 1, (3,)), spaces.Discrete(2))
+    for state, action, after in zip(states, rng.integers(2, size=2000), states[1:], strict=False):
+        agent.observe(state, action, -float(action), after, False, False)
+    np.testing.assert_allclose(agent.q_values(states[0])[0], [0, -1], atol=0.15)
+    # Returns do go on through the free action, which is half of them.
+    assert np.mean(stored(agent).discounts[-1000:] < 0.5) == pytest.approx(0.5, abs=0.06)
 
 
 @pytest.mark.parametrize("preset, discount", [("auto", 0.5), ("paper", 0.125)])

@@ -132,7 +132,7 @@ def test_arrays_tables_and_minari_agree_with_observe(monkeypatch, tmp_path):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     env = minari.DataCollector(gymnasium.make("CartPole-v1", max_episode_steps=15))
     rows = []
-    one_by_one = HyperFQI(n_step=3).setup(env.observation_space, env.action_space)
+    one_by_one = HyperFQI(n_step=3, target_index="independent").setup(env.observation_space, env.action_space)
     for episode in range(8):
         (observation, _) = env.reset(seed=episode)
         ended = False

@@ -135,7 +135,7 @@ def test_returns_and_the_rate_follow_schedules_and_set_params_with_no_recompilin
         "gamma": Schedule(0.1, 0.9, 80),
         "learning_rate": Schedule(9e-3, 1e-3, 80),
     }
-    agent = fitted(Clock(10**6), 36, Spying, reward_scale=1.0, patience=0, **schedules)
+    agent = fitted(Clock(10**6), 36, Spying, reward_scale=1.0, patience=0, target_index="independent", **schedules)
     n_traces = len(agent.traces)
     calls = agent.spy()
 

@@ -218,7 +218,7 @@ def test_an_episode_goes_on_across_calls_unless_the_user_has_touched_the_env():
 
 
 def test_observe_joins_only_transitions_that_follow_each_other_and_refuses_cleanly():
-    agent = HyperFQI(n_step=2, gamma=0.5).setup(spaces.Discrete(9), spaces.Discrete(2))
+    agent = HyperFQI(n_step=2, gamma=0.5, target_index="independent").setup(spaces.Discrete(9), spaces.Discrete(2))
     with pytest.raises(ValueError, match="no transitions"):
         agent.learn(1)
     agent.observe(0, 0, 1.0, 1).observe(5, 0, 8.0, 6, stream="other")

@@ -69,15 +69,6 @@ class NeuralPolicy(Policy):
         is_needed = settings.actor_critic or (explorer is not None and not explorer.budget.is_sparse)
         return settings.action_noise if is_needed and settings.prior_scale and self.scores is None else 0.0
 
-    @property
-    def _cuts_returns(self) -> bool:
-        """Whether an epsilon-greedy agent's returns end before a random action, as in Watkins's Q(λ).
-
-        Its values would otherwise be those of random play. The published algorithms, with their own targets, go on.
-        """
-        settings = self.clock.settings
-        return settings.target_index == "mean" and bool(settings.epsilon or settings.epsilon_steps)
-
     def explore(self, lanes: Lanes, rows: np.ndarray, rng: np.random.Generator, is_training: bool) -> np.ndarray:
         if self.clock.stride == 1:
             return self._choose(lanes, rows, rng, is_training)
@@ -92,7 +83,6 @@ class NeuralPolicy(Policy):
             # Evenly, since a critic of whole actions has to learn the middle of each range as well as its bounds.
             return self.actions.best(rng.random((len(rows), self.actions.n, 1)), lanes.seen.take(rows).allowed)
         if is_training and not self.values.calibrated:
-            lanes.is_off_policy[rows] = self._cuts_returns
             return np.array([self.actions.random(rng, lanes.seen.mask_at(row)) for row in rows])
         which = lanes.which(rows)
         for row in compress(rows.tolist(), map(ge, lanes.length[which].tolist(), lanes.draws_at[which].tolist())):
@@ -134,19 +124,17 @@ class NeuralPolicy(Policy):
         """The sampled values choose, among the landmarks that the explorer has left."""
         seen = lanes.seen.take(rows)
         values = self._scored(seen, self._samples(lanes, rows, rng, is_training), rng)
-        actions, is_off_policy = self._best_or_random(seen, values, rng)
-        which = lanes.which(rows)
-        if explorer := self.experience.explorer:
-            courses = lanes.courses[which].tolist()
-            if is_training:
-                explorer.budget.charge(sum(course.is_exploring for course in courses), len(courses), self._patience)
-            for at, choices in explorer.narrow(seen, courses, is_training, rng).items():
-                if choices is not None:
-                    action = self.actions.best_landmark(values[at], choices)
-                    is_off_policy[at] = courses[at].is_exploring and np.count_nonzero(action != actions[at])
-                    actions[at] = action
-                explorer.note(courses[at], actions[at])
-        lanes.is_off_policy[which] = is_off_policy
+        actions = self._best_or_random(seen, values, rng)
+        if (explorer := self.experience.explorer) is None:
+            return actions
+        courses = lanes.courses[lanes.which(rows)].tolist()
+        if is_training:
+            explorer.budget.charge(sum(course.is_exploring for course in courses), len(courses), self._patience)
+        for at, choices in explorer.narrow(seen, courses, is_training, rng).items():
+            action = actions[at] if choices is None else self.actions.best_landmark(values[at], choices)
+            lanes.is_off_policy[rows[at]] = courses[at].is_exploring and np.count_nonzero(action != actions[at])
+            actions[at] = action
+            explorer.note(courses[at], action)
         return actions
 
     def _scored(self, seen: Seen, samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -177,24 +165,18 @@ class NeuralPolicy(Policy):
             lanes.follow(due, drawn)
         return lanes.samples[lanes.which(rows)]
 
-    def _best_or_random(
-        self, seen: Seen, values: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The actions, and whether returns end before each."""
+    def _best_or_random(self, seen: Seen, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         settings = self.clock.settings
         actions = self.actions.best(values, seen.allowed)
         if noise := self._noise:
             actions = self.actions.jittered(actions, noise, seen.allowed, rng)
-        is_off_policy = np.zeros(len(actions), bool)
         remaining = max(1 - self.clock.history.n_steps / settings.epsilon_steps, 0) if settings.epsilon_steps else 0
         if epsilon := settings.epsilon + (1 - settings.epsilon) * remaining:
             # Decoupled dimensions are drawn apart, so that each one's effect shows beside the others' usual choices.
             is_random = rng.random(actions.shape) < epsilon
             for at in dict.fromkeys(is_random.nonzero()[0].tolist()):
-                action = np.where(is_random[at], self.actions.random(rng, seen.mask_at(at)), actions[at])
-                is_off_policy[at] = self._cuts_returns and np.count_nonzero(action != actions[at])
-                actions[at] = action
-        return actions, is_off_policy
+                actions[at] = np.where(is_random[at], self.actions.random(rng, seen.mask_at(at)), actions[at])
+        return actions
 
     def explore_once(self, seen: Seen, indices: np.ndarray, is_given: bool, rng: np.random.Generator) -> Code:
         """An episode must keep its draw. It comes from the index, or else from counting the episodes observed."""
@@ -209,8 +191,15 @@ class NeuralPolicy(Policy):
             course = explorer.new_course(draw % 1, self._patience, is_training=False)
             if (choices := explorer.narrow(seen, [course], False, rng).get(0)) is not None:
                 return self.actions.best_landmark(values[0], choices)
-        actions, _ = self._best_or_random(seen, values, rng)
-        return actions[0]
+        return self._best_or_random(seen, values, rng)[0]
+
+    def are_off_policy(self, seen: Seen, actions: np.ndarray) -> np.ndarray:
+        """Whether each action differs from the best by the mean values. Before there are values, all do."""
+        if not self.values.calibrated or seen.coefficients is None:
+            return np.ones(len(actions), bool)
+        means = seen.coefficients @ self.values.learner.update.distribution.mean
+        gaps = np.abs(self.actions.best(means[..., None], seen.allowed) - actions)
+        return gaps.reshape(len(actions), -1).max(axis=1) > 0.5  # A user's action may lie between two bins.
 
     def _best_value(self, lanes: Lanes, row: int) -> tuple[float, float]:
         """The best allowed action's mean and spread. An episode that explores has had its pass through the network."""

@@ -142,6 +142,9 @@ class NeuralRun(Run):
             columns = {name: column[is_over] for name, column in columns.items()}
             columns |= {"reward": lanes.held_reward[rows], "repeats": lanes.n_held[rows] - 1}
             lanes.held_reward[rows] = lanes.n_held[rows] = 0
+        # The greedy policy's returns end before any other action, as in Watkins's Q(λ). An explorer marks its own.
+        if clock.settings.target_index == "mean" and not (self.experience.explorer and lanes is self.lanes):
+            lanes.is_off_policy[rows] = self.policy.are_off_policy(lanes.seen.take(rows), columns["action"])
         if arrivals:
             self.receive(arrivals)
         self.experience.add(lanes, rows, columns, arrivals, ends)
