@@ -57,7 +57,7 @@ def test_a_race_ends_on_time_and_tracks_the_peers_too():
     assert 2 <= peer.data.metrics["games"] < 7  # Whole games, not lives.
     atari.main([*options, "--minutes", "1e-9"])
     (trial,) = pd.read_csv("runs/atari/report/trials.csv").itertuples()
-    assert (trial.steps, trial.state) == (1, "finished")
+    assert (trial.steps, trial.state) == (2, "finished")  # The limit sees each step's CPU time at the next.
 
 
 def test_a_study_reports_and_keeps_a_record_that_it_does_not_run_again(capsys, monkeypatch):
