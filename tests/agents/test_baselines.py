@@ -181,7 +181,7 @@ def test_nor_do_the_random_actions_that_a_user_has_observed(kind):
     assert np.mean(stored(agent).discounts[-1000:] < 0.5) == pytest.approx(0.5, abs=0.06)
 
 
-@pytest.mark.parametrize("preset, discount", [("auto", 0.5), ("paper", 0.125)])
+@pytest.mark.parametrize(("preset", "discount"), [("auto", 0.5), ("paper", 0.125)])
 def test_only_the_published_returns_go_on_through_the_warm_up_s_random_actions(preset, discount):
     agent = collector(Toll, 20, DoubleDQN, preset=preset, gamma=0.5, n_step=3)
     assert stored(agent).discounts[:-2].tolist() == [discount] * 18
