@@ -41,8 +41,11 @@ class NeuralPolicy(Policy):
         return means, np.hypot(spreads, np.float32(self.values.error))
 
     def greedy(self, seen: Seen) -> np.ndarray:
-        means = self.values.forward("greedy", seen.encoded) @ self.values.learner.update.distribution.mean
-        return self.actions.best(means[..., None], seen.allowed)
+        return self._best_by_mean(self.values.forward("greedy", seen.encoded), seen.allowed)
+
+    def _best_by_mean(self, coefficients: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+        means = coefficients @ self.values.learner.update.distribution.mean
+        return self.actions.best(means[..., None], allowed)
 
     def look(self, seen: Seen) -> None:
         self.values.look(seen)
@@ -197,8 +200,7 @@ class NeuralPolicy(Policy):
         """Whether each action differs from the best by the mean values. Before there are values, all do."""
         if not self.values.calibrated or seen.coefficients is None:
             return np.ones(len(actions), bool)
-        means = seen.coefficients @ self.values.learner.update.distribution.mean
-        gaps = np.abs(self.actions.best(means[..., None], seen.allowed) - actions)
+        gaps = np.abs(self._best_by_mean(seen.coefficients, seen.allowed) - actions)
         return gaps.reshape(len(actions), -1).max(axis=1) > 0.5  # A user's action may lie between two bins.
 
     def _best_value(self, lanes: Lanes, row: int) -> tuple[float, float]:
