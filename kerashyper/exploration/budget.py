@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 # What a step takes of `patience`, beside 1 for a reward that could not be foreseen.
 STEP_COST = 0.02
 KNOWN_COST = 0.2  # More, if nothing untried is within reach.
@@ -10,6 +12,15 @@ END_COST = 5.0  # More, if it terminates in a region. An end that comes at rando
 SLACK = 500  # Steps of exploring that may be saved up.
 WINDOW = 100  # The steps that `randomness` is a mean of.
 TOLERANCE = 1e-3  # The share of the rewards' range that counts as a difference.
+RARE_PERIOD = 500  # Rewards are rare if they come less often than once in so many steps,
+RARE_AFTER = 5000  # over at least so many.
+LOST_SHARE = 0.5
+
+
+def are_rare(rewards: np.ndarray) -> bool:
+    """What most steps pay does not count as a reward."""
+    n_steps = len(rewards)
+    return n_steps >= RARE_AFTER and RARE_PERIOD * int(np.count_nonzero(rewards != np.median(rewards))) < n_steps
 
 
 @dataclass
@@ -25,6 +36,7 @@ class Budget:
     randomness: float = 0.0  # The share of recent rewards that could not be foreseen.
     spent: float = 0.0
     debt: float = 0.0  # The steps that have explored, beyond their share.
+    is_lost: bool = False  # Whether the cells may mislead, and rewards are rare. One lucky reward then teaches little.
 
     @property
     def reward_range(self) -> float:
@@ -42,7 +54,7 @@ class Budget:
         return self.randomness > 0.9
 
     def share(self, patience: float) -> float:
-        return patience and patience / (patience + self.spent)
+        return patience and max(patience / (patience + self.spent), LOST_SHARE * self.is_lost)
 
     def take_in(self, lowest: float, highest: float, has_terminated: bool) -> None:
         self.can_end |= has_terminated

@@ -9,7 +9,7 @@ import numpy as np
 
 from kerashyper.exploration.axes import Moves
 from kerashyper.exploration.backups import UNBOUNDED, best_pairs, even_chances, value_bounds
-from kerashyper.exploration.budget import END_COST, KNOWN_COST, Budget
+from kerashyper.exploration.budget import END_COST, KNOWN_COST, Budget, are_rare
 from kerashyper.exploration.cells import Cells
 from kerashyper.exploration.graph import END, LEAST_NOISE, Graph, Steps, actions_by_outcome
 from kerashyper.features import Features
@@ -26,6 +26,7 @@ GROWTH = 0.5  # The share by which the steps grow between two layouts.
 RESTING_GROWTH = 2.0
 HOLD = 2  # The most steps for which an action is held, for each typical step in a region's radius.
 HOLD_EXPONENT = 1.7
+LONGEST_LOST_HOLD = 200
 WORK_A_STEP = 15_000  # In the units of `Graph.plan`.
 MOST_CREDIT = 3_000_000
 POOL_SIZE = 4096
@@ -43,7 +44,7 @@ class Course:
     located: tuple[Cells, int] | None = None  # Its observation's cell, and the layout in which that was looked up.
     cell: int = END  # Where it last chose.
     landmark: int = 0  # Its last action's.
-    held: int = 0  # For how many more steps it repeats that, unless it leaves the cell.
+    held: int = 0  # For how many more steps it repeats that, unless it leaves a cell that is trusted.
     taken: dict[int, set[int]] = field(default_factory=dict)  # By cell, if it is not exploring.
 
 
@@ -52,6 +53,7 @@ class Explorer:
 
     A goal or a memory would make nearly every observation new, so they are left out of the counts. With a memory a
     cell may be of any size, so actions are held for a heavy-tailed number of steps (Dabney and others, 2021).
+    An explorer that is lost holds them so too, even from one cell to the next.
     """
 
     def __init__(self, replay: Replay, features: Features) -> None:
@@ -146,14 +148,14 @@ class Explorer:
             spreads[list(course.taken[cell])] = 0
             if not spreads.any():
                 del course.taken[cell]
-        elif has_stayed and course.held and spreads[course.landmark]:
+        elif (has_stayed or self.budget.is_lost) and course.held and spreads[course.landmark]:
             # Small steps in random directions cancel out, so an action is held until it has crossed the region.
             course.held -= 1
             return np.arange(len(spreads)) == course.landmark
         else:
             course.held = 0 if self.cells.repeat else int(HOLD * self.cells.radius)
-            if self._memory:
-                course.held += min(int(rng.zipf(HOLD_EXPONENT)), self._memory.length) - 1
+            if longest := LONGEST_LOST_HOLD if self.budget.is_lost else self._memory and self._memory.length:
+                course.held += min(int(rng.zipf(HOLD_EXPONENT)), longest) - 1
             known = self.graph.spreads_ahead(cell)
             spreads[list(known)] *= list(known.values())
         return spreads >= most * (1 - 1e-6) if (most := spreads.max()) else None
@@ -248,6 +250,7 @@ class Explorer:
             growth = RESTING_GROWTH if self.is_resting(patience) and n_remembered > RESTING_STEPS else GROWTH
             self._next_layout_at = self.replay.n_steps + math.ceil(growth * min(n_remembered, MOST_STEPS))
             self._lay_out(slots, rng)
+        self.budget.is_lost = self._is_lost(n_remembered)
         has_bounds = self.cells and self.cells.repeat and self.budget.reward_range > 0
         # Steps of several lengths have no one discount.
         if has_bounds and not self.replay.steps["repeats"][slots].any():
@@ -259,6 +262,12 @@ class Explorer:
         self._pool = slots[:0]
         if len(slots) and not self.is_resting(patience):
             self._pool = rng.choice(slots, POOL_SIZE, p=even_chances(self.graph, self._is_best, self._pairs[slots]))
+
+    def _is_lost(self, n_remembered: int) -> bool:
+        """Much in a picture moves by itself, so a new region of pictures need not be a new place."""
+        if self.cells is None or self.cells.repeat or not self.cells.sketches:
+            return False
+        return are_rare(self.replay.steps["reward"][self.replay.oldest_first(n_remembered)])
 
     def _lay_out(self, slots: np.ndarray, rng: np.random.Generator) -> None:
         replay = self.replay

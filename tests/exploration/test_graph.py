@@ -5,7 +5,7 @@ import pytest
 
 from kerashyper.agents.neural.value_error import added_up
 from kerashyper.exploration.backups import value_bounds
-from kerashyper.exploration.budget import Budget
+from kerashyper.exploration.budget import Budget, are_rare
 from kerashyper.exploration.graph import DISCOUNT, END, Graph, Steps, actions_by_outcome
 
 
@@ -80,6 +80,17 @@ def test_exploring_fades_only_once_rewards_have_differed():
     budget.take_in(-1, -1, has_terminated=True)
     budget.spend(9.98)
     assert budget.share(10) == pytest.approx(0.5)
+
+
+def test_half_of_the_steps_go_on_exploring_while_the_explorer_is_lost():
+    assert [Budget(spent=90, is_lost=is_lost).share(10) for is_lost in (False, True)] == [0.1, 0.5]
+    assert Budget(spent=90, is_lost=True).share(0) == 0
+
+
+@pytest.mark.parametrize("usual", [0, -1])
+@pytest.mark.parametrize(("n_steps", "n_paid", "expected"), [(4999, 0, False), (5000, 9, True), (5000, 10, False)])
+def test_rewards_are_rare_below_one_in_500_steps_whatever_the_others_pay(usual, n_steps, n_paid, expected):
+    assert are_rare(usual + (np.arange(n_steps) < n_paid)) == expected
 
 
 def test_residuals_add_up_over_the_horizon_with_their_standard_error():

@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from kerashyper import HyperFQI
-from kerashyper.exploration import graph
+from kerashyper.exploration import budget, graph
 from kerashyper.learner import Update
 from recipes.tasks.disguises import disguised
 from tests.support import Sampled, assert_same_state, fitted
@@ -131,6 +131,40 @@ def test_the_spread_finds_a_disguised_treasure(way):
         for scale in (0.5, 0)
     ]
     assert found == [True, False]
+
+
+class BusyRoad(gymnasium.Env):
+    """Sixty steps up pay 1. The walker is one dim pixel, among bright cars that move whatever it does."""
+
+    observation_space = spaces.Box(0, 255, (12, 12, 1), np.uint8)
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cars = self.np_random.uniform(0, 11, 12)
+        self.height = self.time = 0
+        return self.picture(), {}
+
+    def picture(self):
+        picture = np.zeros((12, 12, 1), np.uint8)
+        picture[np.arange(12), 1 + self.cars.astype(int)] = 255
+        picture[self.height // 6, 0] = 40
+        return picture
+
+    def step(self, action):
+        self.cars = (self.cars + np.linspace(-1.9, 2.3, 12)) % 11
+        self.height = max(self.height + int(action) - 1, 0)
+        self.time += 1
+        return self.picture(), float(self.height == 60), self.height == 60, self.time == 150, {}
+
+
+def test_long_holds_are_what_crosses_a_picture_whose_regions_change_by_themselves(monkeypatch):
+    def crossings():
+        return sum(trained(BusyRoad, 12_000, updates_per_step=0.02).history_["return"])
+
+    with_holds = crossings()
+    monkeypatch.setattr(budget, "RARE_AFTER", np.inf)
+    assert with_holds > 2 * crossings() + 1
 
 
 def test_novelty_is_1_until_every_action_has_been_tried():
