@@ -369,7 +369,7 @@ class Agent(Estimator[AnyRun]):
     def q_values(self, observation: object) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the standard deviation of each action's value, in the units of the reward.
 
-        For a batch, as `predict` takes it, each has a row for each observation.
+        For a batch, as `predict` takes it, each has a row for each observation. A table of one row is no batch.
         With an explorer, the deviation includes the error that was measured on recent steps.
         For a `Box`, or over 1,024 combinations, there is an entry for each of `action_choices_` in turn: the value of
         that choice, with the greedy one in every other dimension.

@@ -38,7 +38,7 @@ def shop(n_episodes=40, seed=0):
 
 
 def loaded(log):
-    return stored(HyperFQI(random_state=0).fit(log, steps=0, **QUIET))
+    return stored(HyperFQI(n_step=3, random_state=0).fit(log, steps=0, **QUIET))
 
 
 def assert_same_transitions(first, second):
@@ -58,7 +58,7 @@ def test_transitions_by_hand():
             "terminated": [0, 0, 0, 0, 0, 0, 1],
         }
     )
-    agent = HyperFQI(gamma=0.5).fit(frame, steps=0, **QUIET)
+    agent = HyperFQI(gamma=0.5, n_step=3).fit(frame, steps=0, **QUIET)
     batch = stored(agent)
     assert batch.observations[0][:, 0].tolist() == [10, 13, 20, 30]
     assert batch.next_observations[0][:3, 0].tolist() == [11, 14, 21]
@@ -150,7 +150,8 @@ def test_arrays_tables_and_minari_agree_with_observe(monkeypatch, tmp_path):
         Log.from_arrays(x, actions, rewards, terminated, truncated, after),
         frame,
     ):
-        assert_same_transitions(stored(HyperFQI("CartPole-v1").fit(log, steps=0, **QUIET)), stored(one_by_one))
+        agent = HyperFQI("CartPole-v1", n_step=3).fit(log, steps=0, **QUIET)
+        assert_same_transitions(stored(agent), stored(one_by_one))
     with pytest.raises(ValueError, match=r"'action' of the log has 2\.0 in row 0, which is outside"):
         HyperFQI("CartPole-v1").fit(frame.assign(action=2))
 
@@ -187,6 +188,42 @@ def test_nested_observations_and_many_part_actions_reach_an_mlflow_model():
     assert action == {"gear": "high", "force": pytest.approx(0.5, abs=0.3)}
     export.to_mlflow(agent, "policy")
     assert mlflow.pyfunc.load_model("policy").predict(pd.DataFrame({"arm.x": [1]}))["action_gear"].tolist() == ["high"]
+
+
+def bridge(n_episodes=600):
+    """At first, leaving pays 1. Two more good steps pay 5, but a bad one on the way costs 20."""
+    rng = np.random.default_rng(0)
+    rows = []
+    for episode in range(n_episodes):
+        for step in range(3):
+            goes_on = rng.random() < 0.5
+            reward = (0, 0, 5)[step] if goes_on else (1, -20, -20)[step]
+            rows.append((episode, step, "abc"[step], int(goes_on), reward, step == 2 or not goes_on))
+            if not goes_on:
+                break
+    return pd.DataFrame(rows, columns=["episode", "step", "place", "action", "reward", "terminated"])
+
+
+@pytest.mark.parametrize(("n_step", "going_on"), [(None, 0.99**2 * 5), (3, -13.6)])
+def test_an_action_is_charged_with_the_loggers_next_ones_only_on_request(n_step, going_on):
+    """After it the logger gets -20 / 2 + 0.99 (5 - 20) / 4, which is -13.7, a step later."""
+    agent = HyperFQI(n_step=n_step, random_state=0).fit(bridge(), steps=2000, **QUIET)
+    means, _ = agent.q_values(pd.DataFrame({"place": list("abc")}))
+    np.testing.assert_allclose(means[0], [1, going_on], atol=1.5)
+
+
+def test_a_log_that_is_added_later_has_returns_of_one_step_too():
+    task = TASKS["CartPole"]
+    agent = HyperFQI(task.make, random_state=0).fit(steps=40, **QUIET)
+    agent.partial_fit(task.log("random", 0, 100), steps=0, **QUIET)
+    assert agent.settings_.n_step == 3
+    assert (agent.state_.replay.transitions_at(np.arange(40, 140), 3, 0.99).returns == 1).all()
+
+
+def test_values_from_a_log_stay_within_what_its_rewards_can_add_up_to():
+    log = TASKS["CartPole"].log("random", 0, 2000)
+    agent = HyperFQI(random_state=0).fit(log, steps=8000, **QUIET)
+    assert 50 < agent.q_values(log["observations"])[0].max(axis=1).mean() < 1 / (1 - 0.99)
 
 
 def test_actions_that_the_log_lacks_are_not_chosen():

@@ -185,13 +185,13 @@ class NeuralAgent(Agent[NeuralRun]):
                 steps = max(steps - self.n_steps_, 0)
             else:
                 run = self._new_run(task, checks.seed(self.random_state), log=log)
-                offline.store_log(run, log.transitions)
+                offline.store_log(run, log.transitions, self._is_chosen("n_step"))
                 self._link(run, connection)
                 log = None
         with uninterrupted(), self._locks:
             self._apply_changed_params()
             if log is not None:
-                offline.store_log(self.state_, log.transitions)
+                offline.store_log(self.state_, log.transitions, self._is_chosen("n_step"))
             self.interrupted_ = False
         self._describe(given, callbacks)
         return self._train(steps, callbacks, is_offline=True)

@@ -37,6 +37,7 @@ class Experience:
         has_pictures = features.parts[0].kind == "image"
         self.on_policy = deque[int](maxlen=min(1024 if has_pictures else 4096, settings.buffer_size))
         self.n_forgotten = 0
+        self._reward_range = 0, 0.0, 0.0  # After the replay's step count when it was found.
         self.renew_explorer()
 
     def renew_explorer(self) -> None:
@@ -114,7 +115,19 @@ class Experience:
         elif explorer and explorer.cells and explorer.cells.repeat:
             is_best = explorer.are_best(slots).astype(np.float32) if widens else None
             batch = batch._replace(is_best=is_best, bounds=explorer.bounds_after(replay.last_of(slots, n_step)))
+        elif self.logged_share == 1:
+            # With no env to correct them, the errors that a maximum picks would grow past any possible return.
+            batch = batch._replace(bounds=np.broadcast_to(self._possible_values(gamma), (*shape, 2)))
         return batch
+
+    def _possible_values(self, gamma: float) -> tuple[float, float]:
+        """The least and the most that the replay's rewards can add up to, in one step or without end."""
+        if self._reward_range[0] != self.replay.n_steps:
+            rewards = self.replay.steps["reward"][: len(self.replay)]
+            self._reward_range = self.replay.n_steps, float(rewards.min()), float(rewards.max())
+        _, lowest, highest = self._reward_range
+        horizon = 1 / max(1 - gamma, 1e-12)
+        return min(lowest, horizon * lowest), max(highest, horizon * highest)
 
     def counters(self) -> Json:
         return {"next_review_at": self.next_review_at, "n_forgotten": self.n_forgotten} | asdict(self.caution)

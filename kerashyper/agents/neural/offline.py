@@ -50,8 +50,11 @@ def for_log(settings: Settings, log: Transitions, is_auto: bool, has_pictures: b
     return settings.override(changes)
 
 
-def store_log(run: NeuralRun, log: Transitions) -> None:
-    """Everything is checked before anything changes. The log that was stored last is not stored again."""
+def store_log(run: NeuralRun, log: Transitions, has_long_returns: bool) -> None:
+    """Everything is checked before anything changes. The log that was stored last is not stored again.
+
+    A return of several steps would charge an action with the logger's next ones, so it takes `has_long_returns`.
+    """
     caution = run.experience.caution
     if caution.log_digest.endswith(digest := joblib.hash(log)):
         return
@@ -62,6 +65,8 @@ def store_log(run: NeuralRun, log: Transitions) -> None:
     if count > replay.capacity:
         raise ValueError(f"The log has {count:,} transitions, but `buffer_size` is {replay.capacity:,}.")
     stretch = stretch_of(run, log)
+    if not has_long_returns:
+        stretch = stretch._replace(successors=np.arange(count))
     log = log._replace(rewards=stretch.steps["reward"])
     observations = stretch.observations
     rows = replay.extend(stretch)
