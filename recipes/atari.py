@@ -199,7 +199,10 @@ def report_records(args: argparse.Namespace, protocol: AtariProtocol) -> None:
         folder = args.output / "atari"
         folder.mkdir(parents=True, exist_ok=True)
         atari_record.plot(records).savefig(folder / "records.png", dpi=80)
-        print(atari_record.summary(records).round(2).to_string(index=False, na_rep=""))
+        table = atari_record.summary(records)
+        if len(table) and "HyperFQI" in set(table.agent):
+            atari_record.plot_cost(records).savefig(folder / "cost.png", dpi=90)
+        print(table.round(2).to_string(index=False, na_rep=""))
         print(f"{len(records)} runs are in {args.record}, and their curves in {folder / 'records.png'}")
 
 

@@ -81,7 +81,40 @@ SCORES = {
 # An IQM needs the single runs, so it cannot be worked out from SCORES. These are from the paper's Table 1.
 IQM = {"DDQN": "0.13 (0.11, 0.15)", "HyperFQI": "1.22 (1.15, 1.30)"}
 
-# Of the same 26 games, with sticky actions, by step. From the results that Fujimoto and others (2025) released.
-MRQ_IQM = {500_000: 0.70, 1_000_000: 0.97, 2_000_000: 1.20}
+# Means of 10 seeds with sticky actions, at these steps. From the results that Fujimoto and others (2025) released.
+MRQ_STEPS = (500_000, 1_000_000, 2_000_000)
+MRQ_SCORES = {
+    "Alien": (2133.6, 2471.4, 2882.7),
+    "Amidar": (377.9, 443.1, 506.0),
+    "Assault": (839.2, 1125.9, 1269.0),
+    "Asterix": (1873.0, 2216.5, 2809.5),
+    "BankHeist": (382.8, 542.7, 763.4),
+    "BattleZone": (14250.0, 16520.0, 17610.0),
+    "Boxing": (93.7, 95.4, 96.3),
+    "Breakout": (18.8, 25.6, 35.6),
+    "ChopperCommand": (3177.0, 4348.0, 5246.0),
+    "CrazyClimber": (89106.0, 104766.0, 111366.0),
+    "DemonAttack": (2078.2, 4660.8, 5614.6),
+    "Freeway": (31.6, 31.8, 32.2),
+    "Frostbite": (3524.3, 4003.9, 4149.4),
+    "Gopher": (3179.2, 4936.2, 13690.0),
+    "Gravitar": (260.0, 275.5, 321.5),
+    "Hero": (7703.0, 8391.6, 12372.8),
+    "Jamesbond": (524.0, 551.5, 568.0),
+    "Kangaroo": (2573.0, 4833.0, 9076.0),
+    "Krull": (8728.1, 8660.3, 9293.9),
+    "KungFuMaster": (19454.0, 26150.0, 26739.0),
+    "MontezumaRevenge": (10.0, 12.0, 60.0),
+    "MsPacman": (3620.6, 4395.2, 4558.0),
+    "Pitfall": (-1.1, -8.4, -20.0),
+    "Pong": (11.2, 15.0, 17.5),
+    "PrivateEye": (99.0, 100.0, 99.0),
+    "Qbert": (3524.5, 3600.0, 3816.8),
+    "RoadRunner": (19708.0, 27152.0, 44593.0),
+    "Seaquest": (1769.9, 2660.1, 3222.5),
+    "Solaris": (912.6, 1262.6, 1527.2),
+    "UpNDown": (14481.4, 26477.3, 55783.6),
+    "Venture": (0.0, 0.0, 19.0),
+}
 
 HARD_EXPLORATION = ("Alien", "Freeway", "Gravitar", "Hero", "Pitfall", "Qbert", "Solaris", "Venture")

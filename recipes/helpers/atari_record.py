@@ -12,9 +12,12 @@ from sklearn.base import clone
 
 from kerashyper.agents import Agent
 from recipes.helpers import atari_published as published
-from recipes.helpers.atari_report import human_normalised
+from recipes.helpers.atari_report import PUBLISHED, human_normalised
 
 STEPS_A_POINT = 25_000  # Of the training curve.
+TUNED_ON = ("Alien", "Boxing", "Breakout", "Freeway", "KungFuMaster", "Pong", "Qbert", "Venture")
+MRQ = pd.DataFrame.from_dict(published.MRQ_SCORES, orient="index", columns=list(published.MRQ_STEPS))
+MRQ_COLUMN = "MR.Q's means on these games (published)"
 
 
 def path_of(folder: Path, agent: str, game: str, seed: int, steps: int) -> Path:
@@ -58,23 +61,54 @@ def read(folder: Path, protocol: str) -> list[dict]:
     return records
 
 
+def _iqm(scores: pd.Series) -> float:
+    """Of human-normalised scores, from raw ones whose index is the game."""
+    return trim_mean(human_normalised(scores.to_frame()).to_numpy().ravel(), 0.25) if len(scores) else math.nan
+
+
 def summary(records: list[dict]) -> pd.DataFrame:
-    """The IQM of the human-normalised scores of the paper's games, for each agent at each step that was evaluated."""
+    """The IQM of the paper's games that have been run, for each agent at each step that was evaluated.
+
+    A run's CPU time is shared out evenly over its steps.
+    """
     rows = pd.DataFrame(
         {"agent": record["agent"], "step": int(step), "game": record["game"], "score": score}
+        | {"hours": record["core_minutes"] / 60 * int(step) / record["steps"]}
         for record in records
         if record["game"] in published.SCORES
         for step, score in record["scores"].items()
     )
     if rows.empty:
         return rows
-    rows["normalised"] = human_normalised(rows.set_index("game")[["score"]]).score.to_numpy()
-    table = rows.groupby(["agent", "step"], as_index=False).agg(
-        games=("game", "nunique"), IQM=("normalised", lambda scores: trim_mean(scores, 0.25))
-    )
-    # An IQM of fewer games cannot stand beside it.
-    table["MR.Q (published)"] = table.step.map(published.MRQ_IQM).where(table.games == len(published.SCORES))
-    return table
+    table = []
+    for (agent, step), own in rows.set_index("game").groupby(["agent", "step"]):
+        table.append(
+            {"agent": agent, "step": step, "games": own.index.nunique(), "core-hours a game": own.hours.mean()}
+            | {"IQM": _iqm(own.score), "IQM, not tuned on": _iqm(own.score[~own.index.isin(TUNED_ON)])}
+            | {MRQ_COLUMN: _iqm(MRQ.loc[own.index.unique(), step]) if step in MRQ else math.nan}
+        )
+    return pd.DataFrame(table)
+
+
+def plot_cost(records: list[dict]) -> Figure:
+    """The published methods stand as levels, since they were not timed here. Each is the IQM of its games' means."""
+    figure = Figure((6, 3.4), layout="constrained")
+    ax = figure.add_subplot()
+    table = summary(records)
+    own = table[table.agent == "HyperFQI"]
+    games = sorted({each["game"] for each in records if each["agent"] == "HyperFQI"} & set(published.SCORES))
+    own = own[own.games == len(games)]
+    ax.plot(own["core-hours a game"], own.IQM, "o-", label="The defaults, with sticky actions")
+    for step, hours, iqm in zip(own.step, own["core-hours a game"], own.IQM, strict=True):
+        ax.annotate(f"{step / 1e6:g}M steps", (hours, iqm), (0, -14), textcoords="offset points", ha="center")
+    paper = _iqm(PUBLISHED.HyperFQI[games])
+    ax.axhline(paper, color="C1", linestyle="--", label="Published: the paper at 2M, without sticky actions")
+    ax.axhline(_iqm(MRQ.loc[games, 2_000_000]), color="C2", linestyle=":", label="Published: MR.Q at 2M")
+    ax.set(title=f"{len(games)} of the paper's 26 games", xlabel="core-hours a game", ylabel="human-normalised IQM")
+    ax.margins(0.12)
+    ax.set(xlim=0, ylim=0)
+    ax.legend(loc="lower right")
+    return figure
 
 
 def plot(records: list[dict]) -> Figure:

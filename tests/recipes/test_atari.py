@@ -25,6 +25,24 @@ def test_relative_improvement_by_hand():
     assert improvement.loc["Freeway"].tolist() == pytest.approx([14.8 / 29.6, -25.2 / 40])
 
 
+def test_the_summary_of_records_by_hand():
+    """Pong ends at twice a human's level and Hero at once, from random play. Venture is not among the paper's 26."""
+    records = [
+        {"agent": "HyperFQI", "game": game, "steps": 1_000_000, "core_minutes": minutes}
+        | {"scores": dict(zip(("500000", "1000000"), scores, strict=True))}
+        for game, minutes, scores in [
+            ("Pong", 30, (-20.7, 49.9)),
+            ("Hero", 90, (1027, 30826.4)),
+            ("Venture", 1, (0, 0)),
+        ]
+    ]
+    halfway, last = atari_record.summary(records).drop(columns="agent").to_numpy()
+    mrq = ((15 + 20.7) / 35.3 + (8391.6 - 1027) / 29799.4) / 2
+    assert halfway[:5] == pytest.approx([500_000, 2, 0.5, 0, 0])
+    assert last == pytest.approx([1_000_000, 2, 1, 1.5, 1, mrq])
+    assert atari_record.plot_cost(records).axes[0].lines[0].get_xydata().round(6).tolist() == [[0.5, 0], [1, 1.5]]
+
+
 @pytest.mark.parametrize(("name", "count"), [("paper", 26), ("hard", 8), ("all", 31), ("Tennis", 1)])
 def test_game_sets(name, count):
     assert len(atari.parse(["--games", name]).games) == count
