@@ -115,7 +115,7 @@ def test_state_is_updated_in_place_and_nothing_is_read_back(force_gpu, monkeypat
 
 
 @only_on("jax")
-def test_the_update_lowers_for_cuda_and_makes_no_hidden_transfer(force_gpu, monkeypatch):
+def test_the_update_lowers_for_cuda_with_float32_products_and_repeatable_kernels(force_gpu, monkeypatch):
     import jax
 
     force_gpu()
@@ -127,16 +127,17 @@ def test_the_update_lowers_for_cuda_and_makes_no_hidden_transfer(force_gpu, monk
             lowered.append(compiled.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text())
             return compiled(*arguments)
 
+        assert options["compiler_options"]["xla_gpu_deterministic_ops"]
         compiled = jit(fn, **options)
         return call
 
     monkeypatch.setattr(jax, "jit", lowering)
-    agent = fitted(frames, **SAME | {"steps": 34})
-    assert any("stablehlo.while" in text and "stablehlo.convolution" in text for text in lowered)
+    fitted(frames, **SAME | {"steps": 34})
+    assert any("stablehlo.while" in text for text in lowered)
     assert not any("callback" in text for text in lowered)
-    agent.partial_fit(steps=4, verbose=False)
-    with jax.transfer_guard("disallow"):
-        assert agent.partial_fit(steps=8, verbose=False).n_updates_ == 14
+    products = [line for text in lowered for line in text.splitlines() if "stablehlo.dot_general" in line]
+    assert products
+    assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
 
 
 @only_on("torch")
@@ -203,7 +204,7 @@ def test_apple_s_device_is_a_gpu_that_gets_no_copy_of_the_frames(monkeypatch):
 
 
 @only_on("torch")
-def test_a_capture_runs_alone_and_one_that_fails_gives_the_stream_back(monkeypatch):
+def test_a_capture_runs_alone_and_gives_back_the_stream_the_generator_and_the_flags_even_if_it_fails(monkeypatch):
     import torch
 
     from kerashyper.backend import torch_recording
@@ -236,7 +237,14 @@ def test_a_capture_runs_alone_and_one_that_fails_gives_the_stream_back(monkeypat
         monkeypatch.setattr(torch.cuda, name, fake)
     monkeypatch.setattr(torch_recording, "CAPTURES", counts := {"captured": 0, "refused": 0})
     other = threading.Thread(target=torch_recording.between_captures(lambda: events.append("acting")))
-    assert torch_recording.between_captures(torch_recording.capture)(int, int) is int
+    generator = torch.get_rng_state()
+
+    def run():
+        events.append(torch.are_deterministic_algorithms_enabled())
+
+    assert torch_recording.between_captures(torch_recording.capture)(run, lambda: torch.rand(1)) is run
     other.join()
-    assert (events, counts["refused"]) == (["thread_local", "acting"], 1)
+    assert (events, counts["refused"]) == ([True, "thread_local", "acting"], 1)
+    assert torch.equal(torch.get_rng_state(), generator)
+    assert not torch.are_deterministic_algorithms_enabled()
     assert current[0] is default

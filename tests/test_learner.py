@@ -140,8 +140,9 @@ def test_first_sparse_update_equals_the_dense_one_when_states_repeat():
 @pytest.mark.parametrize(("size", "stride"), [(8, 4), (4, 2), (3, 1)])
 def test_matrix_convolution_equals_the_backends(size, stride):
     rng = np.random.default_rng(0)
-    images = rng.random((2, 23, 18, 3), np.float32)
-    kernel = rng.random((size, size, 3, 5), np.float32)
+    # Whole numbers, whose products are exact on a GPU too.
+    images = rng.integers(99, size=(2, 23, 18, 3)).astype(np.float32)
+    kernel = rng.integers(99, size=(size, size, 3, 5)).astype(np.float32)
     ours = numpy(convolve_batch_last(tensor(images.transpose(3, 1, 2, 0).copy()), tensor(kernel), stride))
     np.testing.assert_allclose(ours.transpose(3, 1, 2, 0), numpy(ops.conv(images, kernel, stride)), rtol=1e-4)
 

@@ -13,6 +13,8 @@ import numpy as np
 from kerashyper.backend import Tensor
 
 VERSION = jax.__version__
+# Otherwise XLA picks kernels by timing them, and some add in any order, so that no two runs of a seed are the same.
+GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}
 
 # Handing a small network's forward pass to another thread takes twice as long as running it. The option
 # changes no result, affects only the CPU, and is read once, when JAX first computes something.
@@ -24,9 +26,12 @@ _write_rows = jax.jit(lambda tensor, rows, values: tensor.at[rows].set(values), 
 
 
 def jit(fn: Callable, donate: bool = False, convolutional: bool = False, supports_jit: bool = True) -> Callable:
-    compiled = jax.jit(fn, donate_argnums=(0,) if donate else ())
-    # With the one transfer spelt out, a transfer guard can show that there is no other.
-    return (lambda *arguments: compiled(*arguments[:-1], jax.device_put(arguments[-1]))) if on_gpu() else compiled
+    donated = (0,) if donate else ()
+    if not on_gpu():
+        return jax.jit(fn, donate_argnums=donated)
+    # By default a GPU rounds factors to 10 bits, and a saved agent's values would then depend on where it is opened.
+    precise = jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "float32")(fn)
+    return jax.jit(precise, donate_argnums=donated, compiler_options=GPU_OPTIONS)
 
 
 @functools.cache
@@ -45,7 +50,7 @@ def to_device(array: np.ndarray) -> Tensor:
 
 
 def write_rows(tensor: Tensor, rows: np.ndarray, values: np.ndarray) -> Tensor:
-    return _write_rows(tensor, *jax.device_put((rows, values)))
+    return _write_rows(tensor, rows, values)
 
 
 def value_and_grad(fn: Callable, tensors: list) -> tuple[Tensor, list, list]:
@@ -72,4 +77,5 @@ def on_gpu() -> bool:
 
 
 def prefers_matrix_convolutions() -> bool:
-    return not on_gpu()
+    """On a GPU too, where they take half as long to launch as cuDNN's."""
+    return True

@@ -6,7 +6,8 @@ That removes most of an eager step's cost, and unlike `torch.compile` needs no c
 import functools
 import operator
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -141,6 +142,19 @@ class CudaGraph:
             old.copy_(new)
 
 
+@contextmanager
+def _deterministic() -> Iterator[None]:
+    """Choose kernels that add in a fixed order, so that a seed's run can be repeated."""
+    was_on = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=only_warned or not was_on)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
+
+
+@_deterministic()
 def capture(run: Callable[[], None], warm_up: Callable) -> Callable[[], None]:
     """A function that launches the kernels of `run`, which capturing does not execute."""
     if not torch.cuda.is_available():
@@ -148,7 +162,8 @@ def capture(run: Callable[[], None], warm_up: Callable) -> Callable[[], None]:
     # cuBLAS and cuDNN set themselves up at their first call, which a capture does not allow.
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
+    # The warm-up must not use up the random numbers of the call that follows.
+    with torch.cuda.stream(stream), torch.random.fork_rng(range(torch.cuda.device_count())):
         warm_up()
     torch.cuda.current_stream().wait_stream(stream)
     try:

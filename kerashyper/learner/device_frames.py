@@ -9,7 +9,7 @@ from kerashyper.backend import Tensor
 from kerashyper.replay import Replay
 
 MOST_ROWS = 2**24  # Row numbers travel as float32.
-CHUNK = 256
+CHUNK = 64
 MOST_SHARE = 0.5  # Of the free memory. The rest is for the update, and for other workers.
 
 
