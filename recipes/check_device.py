@@ -1,7 +1,8 @@
 """Check the current backend's GPU from end to end, in under 8 minutes, and write its figures to one JSON file.
 
-It checks where the weights are, agreement with the CPU, and acting from a second thread while updates are compiled or
-captured. Then it measures steps a second, where the time goes, and Pong's score against minutes.
+It checks where the weights are, agreement with the CPU and with a second process, and acting from a second thread
+while updates are compiled or captured. Then it measures steps a second, where the time goes, and Pong's score
+against minutes.
 Choose the backend with KERAS_BACKEND. The exit status is 0 only if every check passes.
 """
 
@@ -36,7 +37,7 @@ SPACES = {
     "states": spaces.Discrete(50),
     "pixels": spaces.Box(0, 255, (4, 84, 84), np.uint8),
 }
-# GPUs multiply float32 with a 10-bit mantissa by default.
+# On a GPU, torch's convolutions and all of TensorFlow's products round their factors to 10 bits.
 TOLERANCE = 0.05
 PONG = "ALE/Pong-v5"
 LAST_GAMES = 20
@@ -90,16 +91,24 @@ def difference(found: np.ndarray, wanted: np.ndarray) -> float:
     return float(f"{np.linalg.norm(found - wanted) / np.linalg.norm(wanted):.2g}")
 
 
-def differences(changes: dict[str, np.ndarray]) -> dict[str, float]:
-    """From the CPU's changes, as a share of their size."""
+def changes_in_another_process(device: str) -> dict[str, np.ndarray]:
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "cpu.npz"
-        command = [sys.executable, "-m", "recipes.check_device", "--device", "cpu", "--write-reference", str(path)]
-        subprocess.run(command, env=os.environ | CPU_ONLY, check=True)
-        with np.load(path) as cpu:
-            found = {name: difference(changes[name], cpu[name]) for name in SPACES}
-            disturbed, _ = ten_updates(SPACES["pixels"], is_disturbed=True)
-            return found | {"pixels, with a second thread acting": difference(disturbed, cpu["pixels"])}
+        path = Path(folder) / "changes.npz"
+        command = [sys.executable, "-m", "recipes.check_device", "--device", device, "--write-reference", str(path)]
+        subprocess.run(command, env=os.environ | (CPU_ONLY if device == "cpu" else {}), check=True)
+        with np.load(path) as changes:
+            return dict(changes)
+
+
+def compare(changes: dict[str, np.ndarray], device: str) -> dict[str, Any]:
+    """The differences from the CPU's changes, as a share of their size, and whether a second run has the same."""
+    with ThreadPoolExecutor(2) as others:
+        runs = others.map(changes_in_another_process, ("cpu", device))
+        disturbed, _ = ten_updates(SPACES["pixels"], is_disturbed=True)
+        cpu, again = runs
+    found = {name: difference(changes[name], cpu[name]) for name in SPACES}
+    found["pixels, with a second thread acting"] = difference(disturbed, cpu["pixels"])
+    return {"differences": found, "repeats": all(np.array_equal(changes[name], again[name]) for name in SPACES)}
 
 
 def warmed_up(env: str, **settings: Any) -> HyperFQI:
@@ -167,7 +176,8 @@ def table(reports: list[dict[str, Any]]) -> str:
 
     def column(report: dict[str, Any]) -> dict[str, str]:
         cells = {"": f"{report['name']}, {report['backend']}", "Python; cores": "{python}; {cores}".format(**report)}
-        cells["Largest difference from the CPU"] = f"{max(report['differences'].values()):.2%}"
+        cells["Largest difference from the CPU"] = f"{max(report['differences'].values()):.3%}"
+        cells["A second run is the same, bit for bit"] = "yes" if report["repeats"] else "no"
         if any(report["captures"].values()):
             cells["CUDA graphs captured; refused"] = "{captured}; {refused}".format(**report["captures"])
         cells |= {f"Steps a second: {name}": f"{rate:,}" for name, rate in report.get("steps a second", {}).items()}
@@ -208,9 +218,9 @@ def main(argv: list[str] | None = None) -> None:
     print(f"{backend.NAME} {backend.VERSION} keeps and updates the weights on the {args.device}.", flush=True)
 
     report: dict[str, Any] = {"name": args.name or args.device, "backend": f"{backend.NAME} {backend.VERSION}"}
-    report |= {"python": platform.python_version(), "cores": joblib.cpu_count(), "differences": differences(changes)}
+    report |= {"python": platform.python_version(), "cores": joblib.cpu_count()} | compare(changes, args.device)
     for name, error in report["differences"].items():
-        print(f"On {name}, ten updates differ from the CPU's by {error:.2%} of what they change.", flush=True)
+        print(f"On {name}, ten updates differ from the CPU's by {error:.3%} of what they change.", flush=True)
     agrees = all(error < TOLERANCE for error in report["differences"].values())
     report |= (measure(args.seconds, args.minutes) if agrees else {}) | {"captures": dict(backend.CAPTURES)}
     args.output.parent.mkdir(parents=True, exist_ok=True)

@@ -148,6 +148,7 @@ def test_check_device_writes_its_figures_and_their_table(capsys):
     check_device.main(["--device", "cpu", "--seconds", "0.3", "--minutes", "0.05"])
     report = json.loads(Path("runs/device.json").read_text())
     assert set(report["differences"].values()) == {0}
+    assert report["repeats"]
     assert report["profile of Pong"]["updating"] > 0 < report["profile of Pong"]["acting"]
     capsys.readouterr()
     check_device.main(["--table", "runs/device.json", "runs/device.json"])
