@@ -65,7 +65,11 @@ class IndexDistribution:
             std = spread.std(axis=-1)
         else:
             std = np.sqrt(spread**2 @ self.second_moment.diagonal()[1:])
-        return coefficients @ self.mean, std
+        return self.means(coefficients), std
+
+    def means(self, coefficients: np.ndarray) -> np.ndarray:
+        # With `@`, OpenBLAS's kernel for five columns reads stale memory, and NumPy now and then warns of a NaN.
+        return np.vecdot(coefficients, self.mean)
 
 
 class IndexStream:

@@ -256,7 +256,7 @@ class DecoupledActions(Actions):
         return bool(allowed[self._places].any(axis=1).all())
 
     def of_whole_actions(self, coefficients: np.ndarray, mean_index: np.ndarray) -> np.ndarray:
-        greedy = self.first + (coefficients @ mean_index)[:, self._places].argmax(axis=-1)
+        greedy = self.first + np.vecdot(coefficients, mean_index)[:, self._places].argmax(axis=-1)
         best = np.take_along_axis(coefficients, greedy[..., None], axis=1)
         return best.mean(axis=1, keepdims=True) + (coefficients - best[:, self._owners]) / len(self.sizes)
 

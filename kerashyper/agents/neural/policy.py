@@ -44,7 +44,7 @@ class NeuralPolicy(Policy):
         return self._best_by_mean(self.values.forward("greedy", seen.encoded), seen.allowed)
 
     def _best_by_mean(self, coefficients: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
-        means = coefficients @ self.values.learner.update.distribution.mean
+        means = self.values.learner.update.distribution.means(coefficients)
         return self.actions.best(means[..., None], allowed)
 
     def look(self, seen: Seen) -> None:

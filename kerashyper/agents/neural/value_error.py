@@ -30,7 +30,7 @@ def measure(values: Values, experience: Experience, sizes: tuple[int, ...], gamm
     batch = replay.transitions_at((serials - 1) % replay.capacity, 1, gamma)
     mean_index = values.learner.update.distribution.mean
     here, there = (
-        values.forward("greedy", each, is_padded=True) @ mean_index
+        np.vecdot(values.forward("greedy", each, is_padded=True), mean_index)
         for each in (batch.observations, batch.next_observations or [])
     )
     taken = (here * batch.actions).sum(axis=1) if batch.actions.ndim == 2 else here[np.arange(len(here)), batch.actions]

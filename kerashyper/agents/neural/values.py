@@ -98,7 +98,7 @@ class Values:
     def sampled(self, seen: Seen, samples: np.ndarray) -> np.ndarray:
         """(observations, optimism, 1 + index_dim) -> (observations, actions, optimism)."""
         if seen.coefficients is not None:
-            return seen.coefficients @ samples.transpose(0, 2, 1)
+            return np.vecdot(seen.coefficients[:, :, None], samples[:, None])
         each = ([part[at : at + 1] for part in seen.encoded] for at in range(len(seen)))
         return np.concatenate(list(map(partial(self.learner.forward, "sampled"), each, samples)))
 
