@@ -17,6 +17,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -26,9 +27,12 @@ import joblib
 import numpy as np
 from gymnasium import spaces
 
-from kerashyper import HyperFQI, backend
+from kerashyper import HyperFQI, Preset, backend
 from kerashyper.agents import Agent
+from kerashyper.agents.neural.experience import Experience
 from kerashyper.callbacks import Callback
+from kerashyper.envs.emulators import Emulators
+from kerashyper.learner import Learner
 from recipes.helpers.options import at_full_speed
 
 CPU_ONLY = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu", "KERAS_TORCH_DEVICE": "cpu"}
@@ -40,14 +44,15 @@ SPACES = {
 # On a GPU, torch's convolutions and all of TensorFlow's products round their factors to 10 bits.
 TOLERANCE = 0.05
 PONG = "ALE/Pong-v5"
+MANY_GAMES = Preset(emulators=64, updates_per_call=8)
 LAST_GAMES = 20
-# The main thread's time, by the file and the function that it is spent within.
-STAGES = {
-    "waiting for emulators": ("vector_env.py", "recv"),
-    "acting": ("learner.py", "forward"),
-    "sampling batches": ("batches.py", "drawn"),
-    "updating": ("learner.py", "learn"),
-    "storing": ("replay.py", "add"),
+# The main thread's time, by the function that it is spent within.
+STAGES: dict[str, Callable] = {
+    "waiting for emulators": Emulators.step,
+    "acting": Learner.forward,
+    "sampling batches": Experience.draw,
+    "updating": Learner.learn,
+    "storing": Experience.add,
 }
 
 
@@ -131,8 +136,9 @@ def profile(agent: HyperFQI, seconds: float) -> dict[str, float]:
     with cProfile.Profile() as profiler:
         steps_per_second(agent, seconds)
     stats: Any = pstats.Stats(profiler)
-    within = {(Path(file).name, function): row[3] for (file, _, function), row in stats.stats.items()}
-    shares = {stage: round(within.get(place, 0) / stats.total_tt, 2) for stage, place in STAGES.items()}
+    codes = {stage: function.__code__ for stage, function in STAGES.items()}
+    within = {stage: stats.stats[code.co_filename, code.co_firstlineno, code.co_name] for stage, code in codes.items()}
+    shares = {stage: round(row[3] / stats.total_tt, 2) for stage, row in within.items()}
     return shares | {"the rest": round(1 - sum(shares.values()), 2)}
 
 
@@ -161,6 +167,7 @@ def measure(seconds: float, minutes: float) -> dict[str, Any]:
             "CartPole": steps_per_second(warmed_up("CartPole-v1"), seconds),
             "Pong": steps_per_second(pong, seconds),
             "Pong, mixed precision": steps_per_second(warmed_up(PONG, mixed_precision=True), seconds),
+            "Pong, 64 games at once": steps_per_second(warmed_up(PONG, preset=MANY_GAMES), seconds),
         }
         figures["profile of Pong"] = profile(pong, seconds)
         del pong

@@ -149,7 +149,7 @@ def test_check_device_writes_its_figures_and_their_table(capsys):
     report = json.loads(Path("runs/device.json").read_text())
     assert set(report["differences"].values()) == {0}
     assert report["repeats"]
-    assert report["profile of Pong"]["updating"] > 0 < report["profile of Pong"]["acting"]
+    assert all(report["profile of Pong"][stage] > 0 for stage in ("updating", "acting", "storing"))
     capsys.readouterr()
     check_device.main(["--table", "runs/device.json", "runs/device.json"])
     rate = report["steps a second"]["Pong"]
