@@ -51,6 +51,7 @@ nav:
       - results/logs.md
       - results/bandits.md
       - results/speed.md
+      - results/gpu.md
   - Reference:
       - settings.md
       - recipes.md

@@ -77,5 +77,5 @@ def on_gpu() -> bool:
 
 
 def prefers_matrix_convolutions() -> bool:
-    """On a GPU too, where they take half as long to launch as cuDNN's."""
+    """On a GPU too, where they are quicker to launch than cuDNN's."""
     return True

@@ -178,7 +178,7 @@ def _named(preset: str, kind: Kind, has_actor: bool) -> Settings:
         if preset == "frugal":
             settings = settings.override(_FRUGAL | {"emulators": 1})
         else:
-            # A GPU has the same schedule. Fewer, larger batches would suit it, but learn less from each step.
+            # A GPU has the same settings. More games at once would suit it, but Pong then learns less from each step.
             settings = settings.override((_LONG_ATARI if is_atari else {}) | {"replay_on_device": backend.on_gpu()})
     elif preset == "frugal":
         raise ValueError('`preset="frugal"` is for pictures of at least 36 × 36. On others, raise `updates_per_step`.')
