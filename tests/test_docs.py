@@ -25,6 +25,7 @@ CLAIMS = {
     "experiments": "main().n_steps_ == 300",
     "saving": "[each['step'] for each in kerashyper.load('run.kh').evaluations_] == [500, 1000] and logger.run_id",
     "settings": "agent.settings_.n_step == 10 and not agent.settings_.cache_prior",
+    "gpu": "agent.settings_.learning_starts == 125 * agent.settings_.emulators and agent.n_steps_ == 100",
     "index": "agent.score(episodes=1) > 0.98",
     "deep-sea": "scores['HyperFQI'] > 0.98 and visits['Epsilon-greedy'][-1, -1] == 0",
     "maze": "np.nanmean(maps[300]) > 0.6 and np.nanmean(maps[900]) < 0.25 and score >= 0.8",
