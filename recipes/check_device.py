@@ -17,7 +17,6 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -29,10 +28,7 @@ from gymnasium import spaces
 
 from kerashyper import HyperFQI, Preset, backend
 from kerashyper.agents import Agent
-from kerashyper.agents.neural.experience import Experience
 from kerashyper.callbacks import Callback
-from kerashyper.envs.emulators import Emulators
-from kerashyper.learner import Learner
 from recipes.helpers.options import at_full_speed
 
 CPU_ONLY = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu", "KERAS_TORCH_DEVICE": "cpu"}
@@ -46,13 +42,13 @@ TOLERANCE = 0.05
 PONG = "ALE/Pong-v5"
 MANY_GAMES = Preset(emulators=64, updates_per_call=8)
 LAST_GAMES = 20
-# The main thread's time, by the function that it is spent within.
-STAGES: dict[str, Callable] = {
-    "waiting for emulators": Emulators.step,
-    "acting": Learner.forward,
-    "sampling batches": Experience.draw,
-    "updating": Learner.learn,
-    "storing": Experience.add,
+# The main thread's time, by the file and the function that it is spent within.
+STAGES = {
+    "waiting for emulators": ("vector_env.py", "recv"),
+    "acting": ("learner.py", "forward"),
+    "sampling batches": ("experience.py", "draw"),
+    "updating": ("learner.py", "learn"),
+    "storing": ("experience.py", "add"),
 }
 
 
@@ -136,9 +132,8 @@ def profile(agent: HyperFQI, seconds: float) -> dict[str, float]:
     with cProfile.Profile() as profiler:
         steps_per_second(agent, seconds)
     stats: Any = pstats.Stats(profiler)
-    codes = {stage: function.__code__ for stage, function in STAGES.items()}
-    within = {stage: stats.stats[code.co_filename, code.co_firstlineno, code.co_name] for stage, code in codes.items()}
-    shares = {stage: round(row[3] / stats.total_tt, 2) for stage, row in within.items()}
+    within = {(Path(file).name, function): row[3] for (file, _, function), row in stats.stats.items()}
+    shares = {stage: round(within[place] / stats.total_tt, 2) for stage, place in STAGES.items()}
     return shares | {"the rest": round(1 - sum(shares.values()), 2)}
 
 
