@@ -142,7 +142,7 @@ def test_many_ids_stay_choices_and_amounts_get_bins():
 def test_a_mistyped_action_is_left_out_of_the_bins_and_a_later_log_may_reach_a_little_further():
     table = walks(100).assign(action=np.linspace(10, 20, 800))
     table.loc[100, "action"] = 1200
-    agent = HyperFQI(n_step=1).fit(table, **QUIET)
+    agent = HyperFQI(n_step=1, random_state=0).fit(table, **QUIET)
     assert (agent.action_space_.low, agent.action_space_.high, len(stored(agent).returns)) == (10, 20, 799)
     assert "1 left out: with an action far outside the bins" in str(Log(table))
     later = table.assign(action=np.linspace(10, 20.3, 800))
