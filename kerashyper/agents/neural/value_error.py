@@ -28,9 +28,9 @@ def measure(values: Values, experience: Experience, sizes: tuple[int, ...], gamm
     if len(serials) < LEAST_STEPS:
         return None
     batch = replay.transitions_at((serials - 1) % replay.capacity, 1, gamma)
-    mean_index = values.learner.update.distribution.mean
+    distribution = values.learner.update.distribution
     here, there = (
-        np.vecdot(values.forward("greedy", each, is_padded=True), mean_index)
+        distribution.means(values.forward("greedy", each, is_padded=True))
         for each in (batch.observations, batch.next_observations or [])
     )
     taken = (here * batch.actions).sum(axis=1) if batch.actions.ndim == 2 else here[np.arange(len(here)), batch.actions]
