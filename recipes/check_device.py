@@ -104,9 +104,9 @@ def changes_in_another_process(device: str) -> dict[str, np.ndarray]:
 def compare(changes: dict[str, np.ndarray], device: str) -> dict[str, Any]:
     """The differences from the CPU's changes, as a share of their size, and whether a second run has the same."""
     with ThreadPoolExecutor(2) as others:
-        runs = others.map(changes_in_another_process, ("cpu", device))
+        runs = {each: others.submit(changes_in_another_process, each) for each in {"cpu", device}}
         disturbed, _ = ten_updates(SPACES["pixels"], is_disturbed=True)
-        cpu, again = runs
+    cpu, again = runs["cpu"].result(), runs[device].result()
     found = {name: difference(changes[name], cpu[name]) for name in SPACES}
     found["pixels, with a second thread acting"] = difference(disturbed, cpu["pixels"])
     return {"differences": found, "repeats": all(np.array_equal(changes[name], again[name]) for name in SPACES)}

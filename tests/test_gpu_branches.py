@@ -140,6 +140,25 @@ def test_the_update_lowers_for_cuda_with_float32_products_and_repeatable_kernels
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
 
 
+@only_on("jax")
+def test_nothing_goes_to_the_card_but_each_call_s_data_and_the_new_frames(force_gpu, monkeypatch):
+    import jax
+
+    force_gpu()
+    jit, write_rows = backend.jit, backend.write_rows
+
+    def uploading_its_data(fn, **options):
+        compiled = jit(fn, **options)
+        return lambda *arguments: compiled(*arguments[:-1], jax.device_put(arguments[-1]))
+
+    monkeypatch.setattr(backend, "jit", uploading_its_data)
+    monkeypatch.setattr(backend, "write_rows", lambda tensor, *new: write_rows(tensor, *jax.device_put(new)))
+    agent = fitted(frames, **SAME, preset=Preset(replay_on_device=True))
+    monkeypatch.setattr(backend, "to_device", None)
+    with jax.transfer_guard_host_to_device("disallow"):
+        assert agent.partial_fit(steps=8, verbose=False).n_updates_ == 20
+
+
 @only_on("torch")
 @pytest.mark.parametrize("env", [frames, lambda: gymnasium.make("FrozenLake-v1")], ids=["frames", "states"])
 def test_a_call_is_one_captured_graph_that_takes_nothing_from_the_host(env, force_gpu, monkeypatch):

@@ -150,7 +150,7 @@ def test_matrix_convolution_equals_the_backends(size, stride):
 @pytest.mark.parametrize("as_matrices", [False, True])
 @pytest.mark.parametrize("normalizes", [False, True])
 def test_marginal_features_by_hand(monkeypatch, as_matrices, normalizes):
-    monkeypatch.setattr("kerashyper.backend.prefers_matrix_convolutions", lambda: as_matrices)
+    monkeypatch.setattr("kerashyper.backend.PREFERS_MATRIX_CONVOLUTIONS", as_matrices)
     same = layers.Conv2D(1, 1, kernel_initializer="ones")
     picture = np.float32([[1, 0, -5, 0], [0, 2, 0, 0], [0, 0, 0, 3]])
     features = Convolutions((3, 4, 1), [same], marginals=True, normalizes=normalizes).call(

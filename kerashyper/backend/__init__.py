@@ -13,7 +13,7 @@
 - `free_memory()`: the bytes that the device has left, or infinity if it does not say.
 - `CAPTURES`: how many CUDA graphs torch has `captured`, and how many it `refused`.
 - `on_gpu()`: whether the backend computes on an accelerator.
-- `prefers_matrix_convolutions()`: whether convolutions train faster when written as matrix products.
+- `PREFERS_MATRIX_CONVOLUTIONS`: whether convolutions train faster when written as matrix products.
 """
 
 import math
@@ -43,12 +43,12 @@ seeded = getattr(_module, "seeded", nullcontext)
 leave_a_core = getattr(_module, "leave_a_core", lambda: None)
 free_memory = getattr(_module, "free_memory", lambda: math.inf)
 CAPTURES: dict[str, int] = getattr(_module, "CAPTURES", {})
+PREFERS_MATRIX_CONVOLUTIONS: bool = getattr(_module, "PREFERS_MATRIX_CONVOLUTIONS", False)
 fold = _module.fold
 to_device = _module.to_device
 write_rows = _module.write_rows
 to_numpy = _module.to_numpy
 device_of = _module.device_of
-prefers_matrix_convolutions = _module.prefers_matrix_convolutions
 VERSION: str = _module.VERSION
 
 

@@ -15,6 +15,7 @@ from kerashyper.backend import Tensor
 VERSION = jax.__version__
 # Otherwise XLA picks kernels by timing them, and some add in any order, so that no two runs of a seed are the same.
 GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}
+PREFERS_MATRIX_CONVOLUTIONS = True  # On a GPU too, where they are quicker to launch than cuDNN's.
 
 # Handing a small network's forward pass to another thread takes twice as long as running it. The option
 # changes no result, affects only the CPU, and is read once, when JAX first computes something.
@@ -74,8 +75,3 @@ def free_memory() -> float:
 
 def on_gpu() -> bool:
     return jax.default_backend() != "cpu"
-
-
-def prefers_matrix_convolutions() -> bool:
-    """On a GPU too, where they are quicker to launch than cuDNN's."""
-    return True

@@ -74,7 +74,3 @@ def device_of(tensor: Tensor) -> str:
 
 def on_gpu() -> bool:
     return bool(tf.config.get_visible_devices("GPU"))
-
-
-def prefers_matrix_convolutions() -> bool:
-    return False

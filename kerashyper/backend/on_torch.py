@@ -92,7 +92,3 @@ def free_memory() -> float:
     if (device := _device()).type == "mps":
         return 0  # Its memory is the host's, so a copy there gains nothing.
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else math.inf
-
-
-def prefers_matrix_convolutions() -> bool:
-    return False

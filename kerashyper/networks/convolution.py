@@ -41,7 +41,7 @@ class Convolutions(keras.layers.Layer):
 
     def call(self, x: Tensor) -> Tensor:
         # Rows and columns are axes 1 and 2 either way. The batch and the channels change places.
-        is_swapped = not is_symbolic(x) and backend.prefers_matrix_convolutions()
+        is_swapped = not is_symbolic(x) and backend.PREFERS_MATRIX_CONVOLUTIONS
         x = ops.cast(_swap(x), self.compute_dtype) if is_swapped else x
         pieces = []
         for layer in self.layers:
