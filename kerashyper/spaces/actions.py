@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -83,7 +83,7 @@ class Actions(ABC):
     def leaves_an_action(self, allowed: np.ndarray) -> bool:
         return bool(allowed.any())
 
-    def of_whole_actions(self, coefficients: np.ndarray, mean_index: np.ndarray) -> np.ndarray:
+    def of_whole_actions(self, coefficients: np.ndarray, means_of: Callable) -> np.ndarray:
         """Each output's coefficients as those of a whole action, in which every other dimension is greedy."""
         return coefficients
 
@@ -255,8 +255,8 @@ class DecoupledActions(Actions):
     def leaves_an_action(self, allowed: np.ndarray) -> bool:
         return bool(allowed[self._places].any(axis=1).all())
 
-    def of_whole_actions(self, coefficients: np.ndarray, mean_index: np.ndarray) -> np.ndarray:
-        greedy = self.first + np.vecdot(coefficients, mean_index)[:, self._places].argmax(axis=-1)
+    def of_whole_actions(self, coefficients: np.ndarray, means_of: Callable) -> np.ndarray:
+        greedy = self.first + means_of(coefficients)[:, self._places].argmax(axis=-1)
         best = np.take_along_axis(coefficients, greedy[..., None], axis=1)
         return best.mean(axis=1, keepdims=True) + (coefficients - best[:, self._owners]) / len(self.sizes)
 

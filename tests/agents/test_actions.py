@@ -92,7 +92,8 @@ def test_the_best_action_and_its_value_are_those_found_by_trying_every_combinati
 
 def test_each_value_is_that_of_a_whole_action_by_hand():
     codec = action_codec(spaces.Box(0, 1, (2,)), bins=2)
-    whole = codec.of_whole_actions(np.array([[[2, 1], [6, 3], [10, -3], [0, 5]]], float), np.array([1, 0]))
+    coefficients = np.array([[[2, 1], [6, 3], [10, -3], [0, 5]]], float)
+    whole = codec.of_whole_actions(coefficients, lambda each: each[..., 0])
     assert whole.tolist() == [[[6, -1], [8, 0], [8, 0], [3, 4]]]
 
 

@@ -79,7 +79,7 @@ def test_a_bins_value_lies_on_the_line_to_its_bound_and_is_never_above_the_actor
     critic = lambda _, a: ops.stack([7 + a[..., 0] - a[..., 1] ** 2, 2 * a[..., 1]], axis=-1)  # noqa: E731
     monkeypatch.setattr(network, "at", critic)
     outputs = ops.convert_to_numpy(network.call([ops.zeros((1, 3))]))
-    whole = agent.state_.actions.of_whole_actions(outputs, np.array([1, 0]))[0]
+    whole = agent.state_.actions.of_whole_actions(outputs, lambda each: each[..., 0])[0]
     costs = np.array([1.5, 1, 0.5, 0, 0.5, 1, 0.5, 0, 0.5, 1]) ** 2 / 2
     np.testing.assert_allclose(whole[:, 0], np.array([6, 6.5, 7, 7.5, 7.5, 6.5, 7, 7.5, 7, 6.5]) - costs, atol=1e-5)
     np.testing.assert_allclose(whole[:, 1], [0, 0, 0, 0, 0, -2, -1, 0, 1, 2], atol=1e-5)

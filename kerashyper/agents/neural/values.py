@@ -82,7 +82,7 @@ class Values:
         """The mean and the hypermodel's spread of each action's value, in units of reward."""
         distribution = self.learner.update.distribution
         centre = self.centre
-        whole = self._actions.of_whole_actions(coefficients * self.unit, distribution.mean)
+        whole = self._actions.of_whole_actions(coefficients * self.unit, distribution.means)
         means, spreads = distribution.moments(whole)
         return means + np.float64(centre) if centre else means, spreads
 
