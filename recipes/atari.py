@@ -202,7 +202,9 @@ def report_records(args: argparse.Namespace, protocol: AtariProtocol) -> None:
         table = atari_record.summary(records)
         if len(table) and "HyperFQI" in set(table.agent):
             atari_record.plot_cost(records).savefig(folder / "cost.png", dpi=90)
-        print(table.round(2).to_string(index=False, na_rep=""))
+        for each in (atari_record.by_game(records), table):
+            if len(each):
+                print(each.round(2).to_string(index=False, na_rep=""), end="\n\n")
         print(f"{len(records)} runs are in {args.record}, and their curves in {folder / 'records.png'}")
 
 

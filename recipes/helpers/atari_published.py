@@ -117,4 +117,15 @@ MRQ_SCORES = {
     "Venture": (0.0, 0.0, 19.0),
 }
 
-HARD_EXPLORATION = ("Alien", "Freeway", "Gravitar", "Hero", "Pitfall", "Qbert", "Solaris", "Venture")
+# Means of 5 seeds at 2M steps, without sticky actions. From the results that the paper's authors released with their
+# code. Unlike SCORES, these are of the final policy.
+HARD_EXPLORATION = {
+    "Alien": 2107.4,
+    "Freeway": 31.8,
+    "Gravitar": 673.0,
+    "Hero": 12216.2,
+    "Pitfall": -43.1,
+    "Qbert": 10491.0,
+    "Solaris": 684.4,
+    "Venture": 74.0,
+}

@@ -66,6 +66,19 @@ def _iqm(scores: pd.Series) -> float:
     return trim_mean(human_normalised(scores.to_frame()).to_numpy().ravel(), 0.25) if len(scores) else math.nan
 
 
+def by_game(records: list[dict]) -> pd.DataFrame:
+    """Each run's scores by step, beside what is published for its game at 2M steps."""
+    own = pd.DataFrame(records)
+    scores = pd.DataFrame(list(own.scores)).rename(columns=int).sort_index(axis="columns")
+    others = {
+        "MR.Q": MRQ[2_000_000],
+        "the paper": PUBLISHED.HyperFQI,
+        "its authors' curves": published.HARD_EXPLORATION,
+    }
+    beside = pd.DataFrame({f"{name} (published)": own.game.map(each) for name, each in others.items()})
+    return pd.concat([own[["game", "agent", "seed", "core_minutes"]], scores, beside], axis="columns")
+
+
 def summary(records: list[dict]) -> pd.DataFrame:
     """The IQM of the paper's games that have been run, for each agent at each step that was evaluated.
 

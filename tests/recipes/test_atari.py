@@ -43,6 +43,16 @@ def test_the_summary_of_records_by_hand():
     assert atari_record.plot_cost(records).axes[0].lines[0].get_xydata().round(6).tolist() == [[0.5, 0], [1, 1.5]]
 
 
+def test_each_run_stands_beside_what_is_published_for_its_own_game():
+    records = [
+        {"agent": "HyperFQI", "game": game, "seed": 0, "core_minutes": 9, "scores": scores}
+        for game, scores in [("Venture", {"1000000": 5}), ("Pong", {"500000": -3, "1000000": 7}), ("Tennis", {})]
+    ]
+    table = atari_record.by_game(records).set_index("game").loc[:, 500_000:]
+    nan = np.nan
+    np.testing.assert_array_equal(table, [[nan, 5, 19, nan, 74], [-3, 7, 17.5, 20.5, nan], [nan] * 5])
+
+
 @pytest.mark.parametrize(("name", "count"), [("paper", 26), ("hard", 8), ("all", 31), ("Tennis", 1)])
 def test_game_sets(name, count):
     assert len(atari.parse(["--games", name]).games) == count
