@@ -115,9 +115,10 @@ def plot_cost(records: list[dict]) -> Figure:
     for step, hours, iqm in zip(own.step, own["core-hours a game"], own.IQM, strict=True):
         ax.annotate(f"{step / 1e6:g}M steps", (hours, iqm), (0, -14), textcoords="offset points", ha="center")
     paper = _iqm(PUBLISHED.HyperFQI[games])
-    ax.axhline(paper, color="C1", linestyle="--", label="Published: the paper at 2M, without sticky actions")
-    ax.axhline(_iqm(MRQ.loc[games, 2_000_000]), color="C2", linestyle=":", label="Published: MR.Q at 2M")
-    ax.set(title=f"{len(games)} of the paper's 26 games", xlabel="core-hours a game", ylabel="human-normalised IQM")
+    ax.axhline(paper, color="C1", linestyle="--", label="The paper's published means at 2M, no sticky actions")
+    ax.axhline(_iqm(MRQ.loc[games, 2_000_000]), color="C2", linestyle=":", label="MR.Q's published means at 2M")
+    title = "The paper's 26 games" if len(games) == len(published.SCORES) else f"{len(games)} of the paper's 26 games"
+    ax.set(title=title, xlabel="core-hours a game", ylabel="human-normalised IQM")
     ax.margins(0.12)
     ax.set(xlim=0, ylim=0)
     ax.legend(loc="lower right")
