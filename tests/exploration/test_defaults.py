@@ -76,6 +76,16 @@ def test_greedy_episodes_take_about_a_twentieth_of_the_steps_and_show_what_was_p
     assert last["spread"] < history["spread"][greedy[0]] / 5
 
 
+@pytest.mark.parametrize(("length", "ends"), [(15, [270, 585, 900]), (100, [])])
+def test_a_long_greedy_episode_is_played_whole_unless_it_outlasts_a_twentieth_of_the_run(monkeypatch, length, ends):
+    """Of those of 15 steps, the first begins at step 45 and is cut at 55, which puts the next off until 246."""
+    monkeypatch.setattr("kerashyper.agents.neural.policy.DRAW_PERIOD", 10)
+    history = fitted(lambda: TimeLimit(Sampled(spaces.Discrete(1), length=None), length), 1000).history_
+    is_greedy = ~np.isnan(history["greedy_return"])
+    assert np.array(history["step"])[is_greedy].tolist() == ends
+    assert np.array(history["greedy_return"])[is_greedy].tolist() == [length] * len(ends)
+
+
 def test_without_an_explorer_every_episode_has_a_forecast_that_ends_where_it_terminates():
     history = fitted(Clock(2), 42, preset="paper", gamma=0.5).history_
     assert history["realised_value"][-1] == 1 + 2 / 2

@@ -109,8 +109,11 @@ class NeuralPolicy(Policy):
         is_new = is_training and not lanes.length[row]
         if explorer is None:
             forecasts = is_new and lanes.seen.coefficients is not None
+        elif lanes.is_greedy[row] and GREEDY_PERIOD * lanes.length[row] < n_steps:
+            # It may be walking in a circle, so it is cut once it alone has had the whole run's greedy steps.
+            # With a fixed limit, `greedy_return` would be of the short games only.
+            return
         else:
-            # One that goes on for long stops being greedy, since it may be walking in a circle.
             forecasts = is_new and n_steps >= self.next_greedy_at
             lanes.is_greedy[row] = lanes.has_forecast[row] = forecasts
             if forecasts:
