@@ -4,6 +4,7 @@ import math
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit, TransformReward
@@ -76,14 +77,27 @@ def test_greedy_episodes_take_about_a_twentieth_of_the_steps_and_show_what_was_p
     assert last["spread"] < history["spread"][greedy[0]] / 5
 
 
-@pytest.mark.parametrize(("length", "ends"), [(15, [270, 585, 900]), (100, [])])
-def test_a_long_greedy_episode_is_played_whole_unless_it_outlasts_a_twentieth_of_the_run(monkeypatch, length, ends):
-    """Of those of 15 steps, the first begins at step 45 and is cut at 55, which puts the next off until 246."""
+def test_no_greedy_return_is_reported_from_the_short_episodes_while_long_ones_are_cut(monkeypatch):
+    """Greedy episodes begin at steps 45 and 255, and are cut after 10. From step 456 there is one in 84 steps."""
+
+    class Shortening(Sampled):
+        def reset(self, **arguments):
+            self.length = 15 if len(self.actions) < 300 else 4
+            return super().reset(**arguments)
+
     monkeypatch.setattr("kerashyper.agents.neural.policy.DRAW_PERIOD", 10)
-    history = fitted(lambda: TimeLimit(Sampled(spaces.Discrete(1), length=None), length), 1000).history_
-    is_greedy = ~np.isnan(history["greedy_return"])
-    assert np.array(history["step"])[is_greedy].tolist() == ends
-    assert np.array(history["greedy_return"])[is_greedy].tolist() == [length] * len(ends)
+    greedy = pd.DataFrame(fitted(Shortening(spaces.Discrete(1)), 800).history_).dropna(subset="spread")
+    assert greedy.step.tolist() == [60, 270, 460, 544, 628, 712, 796]
+    assert greedy.greedy_return.fillna(0).tolist() == [0, 0, 0, 0, 0, 4, 4]
+
+
+def test_a_greedy_episode_that_is_cut_keeps_its_forecast_which_ends_there(monkeypatch):
+    """Two rewards of 1 are followed by a value of 2. With the third as well, the end would make that 1.75."""
+    monkeypatch.setattr("kerashyper.agents.neural.policy.DRAW_PERIOD", 2)
+    monkeypatch.setattr("kerashyper.agents.neural.policy.NeuralPolicy._best_value", lambda *_: (2.0, 0.0))
+    history = pd.DataFrame(fitted(Sampled(spaces.Discrete(1), length=3), 200, gamma=0.5).history_)
+    assert set(history.realised_value.dropna()) == {1 + 1 / 2 + 2 / 4}
+    assert history.greedy_return.isna().all()
 
 
 def test_without_an_explorer_every_episode_has_a_forecast_that_ends_where_it_terminates():

@@ -1,7 +1,8 @@
 """How a neural agent picks its actions, and what it measures on the way."""
 
+import math
 from collections.abc import Callable
-from itertools import compress
+from itertools import compress, islice
 from operator import ge
 
 import numpy as np
@@ -18,6 +19,7 @@ from kerashyper.spaces.seen import Seen
 
 DRAW_PERIOD = 1000  # Choices after which an episode that goes on decides again whether to explore.
 GREEDY_PERIOD = 20  # With an explorer, about one step in this many belongs to an episode of the greedy policy.
+WHOLE_IN_A_ROW = 3  # A greedy episode's return is reported if none of this many before it was cut.
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples cover [0, 1) evenly.
 Scores = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 
@@ -109,13 +111,11 @@ class NeuralPolicy(Policy):
         is_new = is_training and not lanes.length[row]
         if explorer is None:
             forecasts = is_new and lanes.seen.coefficients is not None
-        elif lanes.is_greedy[row] and GREEDY_PERIOD * lanes.length[row] < n_steps:
-            # It may be walking in a circle, so it is cut once it alone has had the whole run's greedy steps.
-            # With a fixed limit, `greedy_return` would be of the short games only.
-            return
         else:
-            forecasts = is_new and n_steps >= self.next_greedy_at
-            lanes.is_greedy[row] = lanes.has_forecast[row] = forecasts
+            # One that goes on for long stops being greedy, since it may be walking in a circle.
+            if lanes.is_greedy[row]:
+                self._end_forecast(lanes, row)
+            lanes.is_greedy[row] = forecasts = is_new and n_steps >= self.next_greedy_at
             if forecasts:
                 self.next_greedy_at = n_steps + 1
             else:
@@ -222,11 +222,24 @@ class NeuralPolicy(Policy):
             lanes.realised_value[which] += discounts * rewards
             lanes.discount[which] = discounts * self.clock.gamma * ~terminal
 
+    def _end_forecast(self, lanes: Lanes, row: int) -> None:
+        """The last state's value stands for the rewards that a limit has cut off."""
+        if discount := lanes.discount.item(row):
+            lanes.realised_value[row] += discount * self._best_value(lanes, row)[0]
+            lanes.discount[row] = 0
+
+    def _greedy_episodes_are_whole(self) -> bool:
+        """While others are being cut, those that end in time are the short games only, and no fair sample."""
+        columns = self.clock.history.columns
+        latest = zip(reversed(columns["length"]), reversed(columns["spread"]), strict=True)
+        lengths = islice((length for length, spread in latest if not math.isnan(spread)), WHOLE_IN_A_ROW)
+        return max(lengths, default=0) <= DRAW_PERIOD * self.clock.stride
+
     def figures(self, lanes: Lanes, row: int) -> dict[str, float]:
         if not lanes.has_forecast[row]:
             return {}
+        self._end_forecast(lanes, row)
         own = {name: getattr(lanes, name).item(row) for name in ("predicted_value", "realised_value", "spread")}
-        if discount := lanes.discount.item(row):
-            # The last state's value stands for the rewards that a time limit has cut off.
-            own["realised_value"] += discount * self._best_value(lanes, row)[0]
-        return own | ({"greedy_return": lanes.total_reward.item(row)} if lanes.is_greedy[row] else {})
+        if lanes.is_greedy[row] and self._greedy_episodes_are_whole():
+            own["greedy_return"] = lanes.total_reward.item(row)
+        return own
